@@ -1,0 +1,1 @@
+"""A fast interior-point solver for convex quadratic programs."""
