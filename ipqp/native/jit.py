@@ -21,8 +21,8 @@ OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 # Without Numba's runtime, passing or slicing an array costs no atomic reference count, and there
-# is much less code to optimise. The price: such code cannot allocate, and returns views only
-# inside tuples.
+# is much less code to optimise. The price: such code cannot allocate, and it may return a view
+# only inside a tuple and only to another kernel: a caller that counts references would free it.
 KERNEL_OPTIONS = OPTIONS | {"_nrt": False}
 
 
