@@ -1,0 +1,1 @@
+"""The interior-point method: compiled, and blind to how matrices are stored or factored."""

@@ -1,0 +1,60 @@
+"""The constraint matrix C = [A; G], dense or sparse, behind one way to walk a row::
+
+values, columns = row(C, i)
+for t in range(len(values)):
+    j = column(columns, t)
+
+On dense rows `column` is the identity, so such a loop compiles to vector code.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+from numpy.typing import NDArray
+
+from ipqp.native.jit import KERNEL_OPTIONS, Floats, implements
+
+
+class Csr(NamedTuple):
+    """Compressed sparse rows: sorted, with no duplicates."""
+
+    indptr: NDArray[np.uint32]
+    indices: NDArray[np.uint32]
+    data: Floats
+
+
+class Stack(NamedTuple):
+    """The caller's two dense blocks, not copied."""
+
+    A: Floats
+    G: Floats
+
+
+def row(C: Csr | Stack, i: int) -> tuple[Floats, Any]:
+    """The stored values of row i, and what `column` needs to place them."""
+    raise NotImplementedError
+
+
+@implements(row, Csr)
+def _sparse_row(C: Csr, i: int) -> tuple[Floats, Any]:
+    start, stop = C.indptr[i], C.indptr[i + 1]
+    return C.data[start:stop], C.indices[start:stop]
+
+
+@implements(row, Stack)
+def _dense_row(C: Stack, i: int) -> tuple[Floats, Any]:
+    return (C.A[i] if i < len(C.A) else C.G[i - len(C.A)]), None
+
+
+def column(columns: Any, t: int) -> int:
+    """The column of a row's t-th stored value."""
+    raise NotImplementedError
+
+
+@overload(column, jit_options=KERNEL_OPTIONS, strict=False)
+def _column(columns: Any, t: Any) -> Any:
+    if isinstance(columns, types.NoneType):
+        return lambda columns, t: t
+    return lambda columns, t: columns[t]

@@ -1,0 +1,1 @@
+"""Back ends: the ways to factor and solve the Newton system. See `interface`."""
