@@ -1,0 +1,1 @@
+"""Times ipqp and svr beside their peers, and checks every answer independently."""

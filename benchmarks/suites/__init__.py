@@ -1,0 +1,1 @@
+"""One module for each suite. Each has a docstring for the help text and `run(bench)`."""
