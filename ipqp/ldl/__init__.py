@@ -1,0 +1,1 @@
+"""Sparse LDL' factorization of quasi-definite matrices: orderings, analysis, factor and solves."""

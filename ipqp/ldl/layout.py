@@ -1,0 +1,186 @@
+"""Where each entry of the factor is kept, and which columns update which."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ipqp.ldl.graph import Graph
+from ipqp.ldl.pointer import Indices, at, short_loops
+from ipqp.ldl.simd import LANES, TILE
+from ipqp.ldl.supernodes import MAX_WIDTH, Grouping, stride_of
+from ipqp.memory import require
+from ipqp.native.jit import Floats, Ints, entry
+
+# A panel's record: its first column; where its row numbers, values and updates start; how many
+# rows it has, its own columns included; and the distance between its columns in `values`.
+FIRST, ROWS, VALUES, UPDATES, HEIGHT, STRIDE = range(6)
+RECORD = 6
+MAX_SPARSE_ENTRIES = 2**30
+
+
+class Ldl(NamedTuple):
+    """L D L' of a permuted symmetric matrix, with room to compute it and to solve with it."""
+
+    order: Indices  # The unknown of each column, and then the absent unknowns.
+    start: Indices  # Sparse column j is rows[start[j]:start[j + 1]], and the same in `values`.
+    rows: Indices
+    # Row k crosses the sparse columns in `crossings` from pair row_start[k] to pair
+    # row_start[k + 1]. A pair is the column and the entry's place.
+    row_start: Indices
+    crossings: Indices
+    panels: Ints  # A record for each panel, and one to end the last.
+    updates: Indices  # Pairs: an earlier panel, and which of its rows is the first in this one.
+    place: Ints  # Where in `values` each entry of the matrix goes.
+    values: Floats  # Sparse columns, D, a slot for entries not wanted, and the panels.
+    reals: Floats  # 1 / D, a vector, and a panel's scratch space.
+    slots: Indices  # Scratch space.
+    positive: int  # Unknowns before this one have positive pivots, and the rest negative.
+
+
+def lay_out(graph: Graph, grouping: Grouping, positive: int, entries: int) -> Ldl:
+    """Allocate the factor of a matrix with that many `entries`, unless it would not fit."""
+    n, sparse, panel_rows = graph.present, grouping.sparse_entries, grouping.panel_rows
+    n_values = sparse + n + grouping.panel_entries + 2 * TILE
+    require(
+        8 * (n_values + entries) + 12 * (sparse + panel_rows) + 48 * n,
+        "The sparse factor",
+        "Its size depends on how the constraints and P couple the variables.",
+    )
+    if sparse > MAX_SPARSE_ENTRIES:
+        raise MemoryError(
+            f"The factor has {sparse:,} scattered entries; the limit is {MAX_SPARSE_ENTRIES:,}."
+        )
+    order = np.concatenate((grouping.order, graph.nodes[n:]))
+    start = np.empty(grouping.sparse_columns + 1, np.int32)
+    rows, crossings = np.empty(sparse + panel_rows, np.int32), np.empty(2 * sparse, np.int32)
+    row_start, updates = np.empty(n + 1, np.int32), np.empty(2 * panel_rows, np.int32)
+    panels, place = np.zeros((grouping.panels + 1, RECORD), np.int64), np.empty(entries, np.int64)
+    values = np.empty(n_values)
+    work = np.empty((4, len(order) + 1), np.int32)
+    tallest = _fill(
+        *graph[:4], order, grouping.parent, grouping.height,
+        start, rows, row_start, crossings, panels, updates, place, values, work,
+    )  # fmt: skip
+    scratch = MAX_WIDTH * (MAX_WIDTH + 1) + TILE * LANES + tallest if grouping.panels else 0
+    reals, slots = (
+        np.empty(2 * n + scratch),
+        np.empty(n + tallest + TILE if scratch else 0, np.int32),
+    )
+    updates = updates[: 2 * panels[-1, UPDATES]].copy()
+    return Ldl(
+        order, start, rows, row_start, crossings, panels, updates, place, values, reals, slots,
+        positive,
+    )  # fmt: skip
+
+
+@entry
+def _fill(
+    graph_start: Indices,
+    graph_neighbours: Indices,
+    graph_source: Indices,
+    graph_diagonal: Indices,
+    final_order: Indices,
+    parents: Indices,
+    heights: Indices,
+    start_out: Indices,
+    rows_out: Indices,
+    row_start_out: Indices,
+    crossings_out: Indices,
+    panels_out: Ints,
+    updates_out: Indices,
+    place_out: Ints,
+    values: Floats,
+    work: Indices,
+) -> int:
+    """Fill in the index arrays of `Ldl`, and return the longest stride."""
+    short_loops()
+    n, sparse, n_panels = len(parents), len(start_out) - 1, len(panels_out) - 1
+    edges, neighbours, source = at(graph_start, 0), at(graph_neighbours, 0), at(graph_source, 0)
+    order, height, place = at(final_order, 0), at(heights, 0), at(place_out, 0)
+    start, rows, crossings = at(start_out, 0), at(rows_out, 0), at(crossings_out, 0)
+    panels, updates, size = at(panels_out, 0), at(updates_out, 0), work.shape[1]
+    rank, seen, picked = at(work, 0), at(work, size), at(work, 2 * size)
+    link = at(work, 3 * size)  # For a sparse column, its next free place; for others, the panel.
+    above = at(parents, 0)
+
+    start[0] = 0
+    for k in range(sparse):
+        link[k], start[k + 1] = start[k], start[k] + height[k]
+    diagonal = np.int64(start[sparse])
+    next_row, next_value = diagonal, diagonal + n + 1
+    next_value += -(np.int64(values.ctypes.data) // 8 + next_value) % LANES
+    s, tallest = -1, 0
+    for k in range(sparse, n):
+        if height[k]:
+            s += 1
+            panel, stride = at(panels, RECORD * s), stride_of(np.int64(height[k]))
+            panel[FIRST], panel[ROWS], panel[VALUES], panel[STRIDE] = (
+                k,
+                next_row,
+                next_value,
+                stride,
+            )
+            next_row += height[k]
+            tallest = max(tallest, stride)
+        panel = at(panels, RECORD * s)
+        link[k], rows[panel[ROWS] + panel[HEIGHT]] = s, k
+        panel[HEIGHT] += 1
+        next_value += panel[STRIDE]
+    panels[RECORD * n_panels + FIRST] = n
+    for k in range(n):
+        rank[order[k]] = k
+    for e in range(len(place_out)):
+        place[e] = diagonal + n
+
+    # Row k has the columns on the tree's paths from the matrix's entries up to k. Taking the rows
+    # in order leaves every column sorted.
+    crossed = 0
+    for k in range(n):
+        node = order[k]
+        if graph_diagonal[node] >= 0:
+            place[graph_diagonal[node]] = diagonal + k
+        row_start_out[k] = crossed
+        seen[k] = k
+        if k >= sparse:
+            seen[panels[RECORD * link[k] + FIRST]] = k
+        found = 0
+        for q in range(edges[node], edges[node + 1]):
+            picked[found] = q
+            found += rank[neighbours[q]] < k
+        for t in range(found):
+            j = column = rank[neighbours[picked[t]]]
+            while j < sparse and seen[j] != k:
+                seen[j] = rows[link[j]] = k
+                crossings[2 * crossed], crossings[2 * crossed + 1] = j, link[j]
+                crossed += 1
+                link[j] += 1
+                j = above[j]
+            while j >= sparse:
+                panel = at(panels, RECORD * link[j])
+                if seen[panel[FIRST]] == k:
+                    break
+                seen[panel[FIRST]] = rows[panel[ROWS] + panel[HEIGHT]] = k
+                panel[HEIGHT] += 1
+                j = above[panel[RECORD + FIRST] - 1]
+            where = link[column] - 1
+            if column >= sparse:
+                panel = at(panels, RECORD * link[column])
+                where = k - panel[FIRST] if link[k] == link[column] else panel[HEIGHT] - 1
+                where += panel[VALUES] + (column - panel[FIRST]) * panel[STRIDE]
+            place[source[picked[t]]] = where
+    row_start_out[n] = crossed
+
+    # Count each panel's updates, then list them from the end so that they come out in order.
+    for sweep in range(2):
+        for s in range(n_panels - 1, -1, -1):
+            panel, previous = at(panels, RECORD * s), s
+            for t in range(panel[RECORD + FIRST] - panel[FIRST], panel[HEIGHT]):
+                target = link[rows[panel[ROWS] + t]]
+                if target != previous:
+                    previous, cursor = target, RECORD * target + UPDATES
+                    panels[cursor] += 1 - 2 * sweep
+                    if sweep:
+                        updates[2 * panels[cursor]], updates[2 * panels[cursor] + 1] = s, t
+        for s in range(n_panels * (1 - sweep)):
+            panels[RECORD * (s + 1) + UPDATES] += panels[RECORD * s + UPDATES]
+    return tallest

@@ -1,0 +1,209 @@
+"""The left-looking factorization L D L' of a quasi-definite matrix.
+
+Such a matrix can be factored in any order, and the sign of each pivot is known beforehand
+(Vanderbei, SIAM J. Optim. 5, 1995). A pinned unknown gets D = 1 / D = 0: its column is then zero,
+and whatever its row collects is multiplied by zero in a solve.
+"""
+
+import numpy as np
+
+from ipqp.ldl.layout import FIRST, HEIGHT, RECORD, ROWS, STRIDE, UPDATES, VALUES, Ldl
+from ipqp.ldl.pointer import Pointer, at, short_loops
+from ipqp.ldl.simd import (
+    LANES,
+    NEGLIGIBLE,
+    TILE,
+    load,
+    minus_product,
+    scaled,
+    splat,
+    store,
+    tile_product,
+)
+from ipqp.ldl.supernodes import MAX_WIDTH
+from ipqp.native.jit import Floats, kernel
+
+# Each of these is relative to the sum of the magnitudes of a pivot's terms.
+NOISE = 2.0**-51  # Below this, cancellation has left no correct digit...
+STAND_IN = 2.0**-43  # ...and this takes the pivot's place.
+INDEFINITE = 1e-9  # Of the wrong sign and above this, it is no accident of rounding.
+
+
+@kernel
+def load_entries(ldl: Ldl, first: Floats, second: Floats) -> None:
+    """Start a factorization from the matrix's entries, which are given in two parts."""
+    values, place = at(ldl.values, 0), at(ldl.place, 0)
+    for p in range(len(ldl.values)):
+        values[p] = 0.0
+    for part in (first, second):
+        data = at(part, 0)
+        for e in range(len(part)):
+            values[place[e]] = data[e]
+        place = at(place, len(part))
+
+
+@kernel
+def factorize(ldl: Ldl, d: Floats) -> bool:
+    """Add d to the loaded diagonal, with each pivot's sign, and factor. False is a breakdown."""
+    sound = _factor_sparse_columns(ldl, at(d, 0))
+    for s in range(len(ldl.panels) - 1):
+        sound = sound and _factor_panel(ldl, at(d, 0), s)
+    return sound
+
+
+@kernel
+def _pivot(rest: float, magnitude: float, d: float, positive: bool) -> tuple[float, float]:
+    """D and 1 / D, given the pivot without d and the size of its terms. NaN is a breakdown."""
+    if d == np.inf:
+        return 0.0, 0.0
+    sign = 1.0 if positive else -1.0
+    size = sign * rest + d
+    if not size > NOISE * magnitude:
+        size = max(d, STAND_IN * magnitude, -size) if size > -INDEFINITE * magnitude else np.nan
+    return sign * size, sign / size
+
+
+@kernel
+def _factor_sparse_columns(ldl: Ldl, d: Pointer) -> bool:
+    short_loops()
+    n, sparse = len(ldl.row_start) - 1, len(ldl.start) - 1
+    order, start, rows = at(ldl.order, 0), at(ldl.start, 0), at(ldl.rows, 0)
+    row_start, crossings = at(ldl.row_start, 0), at(ldl.crossings, 0)
+    L, D = at(ldl.values, 0), at(ldl.values, start[sparse])
+    inverse, column = at(ldl.reals, 0), at(ldl.reals, n)
+    for k in range(n):
+        column[k] = 0.0
+    for k in range(sparse):
+        rest, magnitude = D[k], abs(D[k])
+        for t in range(row_start[k], row_start[k + 1]):
+            j, p = crossings[2 * t], crossings[2 * t + 1]
+            weight = L[p] * D[j]
+            rest -= weight * L[p]
+            magnitude += abs(weight * L[p])
+            for q in range(p + 1, start[j + 1]):
+                column[rows[q]] += weight * L[q]
+        D[k], scale = _pivot(rest, magnitude, d[order[k]], order[k] < ldl.positive)
+        if scale != scale:
+            return False
+        inverse[k] = scale
+        for q in range(start[k], start[k + 1]):
+            i = rows[q]
+            entry = (L[q] - column[i]) * scale
+            L[q], column[i] = 0.0 if abs(entry) < NEGLIGIBLE else entry, 0.0
+    return True
+
+
+@kernel
+def _factor_panel(ldl: Ldl, d: Pointer, s: int) -> bool:
+    short_loops()
+    n, start = len(ldl.row_start) - 1, at(ldl.start, 0)
+    row_start, crossings, rows = at(ldl.row_start, 0), at(ldl.crossings, 0), at(ldl.rows, 0)
+    L, D = at(ldl.values, 0), at(ldl.values, start[len(ldl.start) - 1])
+    panel = at(ldl.panels, RECORD * s)
+    first, height, stride = panel[FIRST], panel[HEIGHT], panel[STRIDE]
+    width, block = panel[RECORD + FIRST] - first, at(L, panel[VALUES])
+    slot, relative = at(ldl.slots, 0), at(ldl.slots, n)
+    magnitude = at(ldl.reals, 2 * n)  # `_subtract` has the rest of this scratch space.
+
+    for t in range(height):
+        slot[rows[panel[ROWS] + t]] = t
+    for c in range(width):
+        k, column = first + c, at(block, c * stride)
+        rest, size = D[k], abs(D[k])
+        for t in range(row_start[k], row_start[k + 1]):
+            j, p = crossings[2 * t], crossings[2 * t + 1]
+            weight = L[p] * D[j]
+            rest -= weight * L[p]
+            size += abs(weight * L[p])
+            for q in range(p + 1, start[j + 1]):
+                column[slot[rows[q]]] -= weight * L[q]
+        column[c], magnitude[c] = rest, size
+
+    for u in range(panel[UPDATES], panel[RECORD + UPDATES]):
+        source, skip = at(ldl.panels, RECORD * ldl.updates[2 * u]), ldl.updates[2 * u + 1]
+        count, columns, source_rows = source[HEIGHT] - skip, 0, at(rows, source[ROWS] + skip)
+        for t in range(count):
+            relative[t] = slot[source_rows[t]]
+            columns += relative[t] < width
+        _subtract(
+            block, stride, relative, count, columns, at(L, source[VALUES] + skip), source[STRIDE],
+            at(D, source[FIRST]), source[RECORD + FIRST] - source[FIRST], magnitude,
+        )  # fmt: skip
+
+    # The panel's own columns, in strips one vector wide.
+    for t in range(height + LANES):
+        relative[t] = t
+    for strip in range(0, width, LANES):
+        stop = min(strip + LANES, width)
+        if strip:
+            _subtract(
+                block, stride, at(relative, strip), height - strip, stop - strip, at(block, strip),
+                stride, at(D, first), strip, magnitude,
+            )  # fmt: skip
+        for c in range(strip, stop):
+            column, weights = at(block, c * stride), at(magnitude, MAX_WIDTH - strip)
+            rest, size = column[c], magnitude[c]
+            for j in range(strip, c):
+                weights[j] = block[j * stride + c] * D[first + j]
+                rest -= weights[j] * block[j * stride + c]
+                size += abs(weights[j] * block[j * stride + c])
+            node = ldl.order[first + c]
+            D[first + c], scale = _pivot(rest, size, d[node], node < ldl.positive)
+            if scale != scale:
+                return False
+            ldl.reals[first + c] = scale
+            for i in range(strip, height, LANES):
+                v = load(column, i)
+                for j in range(strip, c):
+                    v = minus_product(v, load(block, j * stride + i), splat(weights[j]))
+                store(column, i, scaled(v, splat(scale)))
+            for i in range(strip, c + 1):  # The solves read whole vectors across the diagonal.
+                column[i] = 0.0
+    return True
+
+
+@kernel
+def _subtract(
+    target: Pointer,
+    target_stride: int,
+    relative: Pointer,
+    count: int,
+    columns: int,
+    source: Pointer,
+    stride: int,
+    D: Pointer,
+    depth: int,
+    magnitude: Pointer,
+) -> None:
+    """Subtract source D source[:columns]', where the source has `count` rows and `depth` columns.
+
+    Row t of the source is row relative[t] of the target, and also that column if t < columns.
+    """
+    short_loops()
+    tile = at(magnitude, MAX_WIDTH)
+    packed = at(tile, TILE * LANES)
+    for strip in range(0, columns, LANES):
+        sizes = splat(0.0)
+        for k in range(depth):
+            v = load(source, k * stride + strip)
+            store(packed, strip * depth + k * LANES, minus_product(splat(0.0), v, splat(-D[k])))
+            sizes = minus_product(sizes, v, minus_product(splat(0.0), v, splat(abs(D[k]))))
+        store(tile, 0, sizes)
+        for c in range(strip, min(strip + LANES, columns)):
+            magnitude[relative[c]] += tile[c - strip]
+
+    one = splat(1.0)
+    for top in range(0, count, TILE):
+        lines, where = min(TILE, count - top), at(relative, top)
+        adjacent = lines == TILE and where[TILE - 1] - where[0] == TILE - 1
+        for strip in range(0, min(columns, top + TILE), LANES):
+            tile_product(at(source, top), stride, at(packed, strip * depth), depth, tile)
+            for c in range(min(LANES, columns - strip)):
+                column, part = at(target, relative[strip + c] * target_stride), at(tile, c * TILE)
+                if adjacent:
+                    for i in range(0, TILE, LANES):
+                        spot = where[0] + i
+                        store(column, spot, minus_product(load(column, spot), load(part, i), one))
+                else:
+                    for i in range(lines):
+                        column[where[i]] -= part[i]

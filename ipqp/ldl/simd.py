@@ -1,0 +1,154 @@
+"""Vectors of LANES doubles, and a register-blocked matrix product made from them.
+
+The dense blocks of a sparse factor are mostly too small to repay a BLAS call, and their products
+must be scattered. These are LLVM's generic vectors, so they compile for any processor.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.extending import intrinsic, models, register_model
+
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
+LANES = 8 if "+avx512f" in _FEATURES else 4
+# A tile of the product is TILE rows by LANES columns, which fills half of the vector registers.
+TILE = 2 * LANES
+# Fill decays geometrically along a chain. Cut off here, its products never become subnormal
+# numbers, on which processors are a hundred times slower.
+NEGLIGIBLE = 1e-120
+
+_DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_DOUBLE, LANES)
+_FUSE = ("contract",)
+
+
+class _Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="ipqp.Vector")
+
+
+@register_model(_Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+_vector = _Vector()
+
+
+def _address(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.Array):
+        return context.make_array(kind)(context, builder, value).data
+    return value
+
+
+def _slot(builder: Any, base: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(base, [offset]), _VECTOR.as_pointer())
+
+
+def _splat(builder: Any, x: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), x, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+
+
+def _operation(signature: Any, build: Callable[..., Any]) -> Any:
+    """The typing and the code of an intrinsic. `build` sees arrays as addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(signature.args, values, strict=True)
+        result = build(builder, *(_address(context, builder, *pair) for pair in pairs))
+        return context.get_dummy_value() if signature.return_type is types.none else result
+
+    return signature, generate
+
+
+@intrinsic
+def load(typing_context: Any, source: Any, offset: Any) -> Any:
+    """source[offset:offset + LANES]."""
+    return _operation(_vector(source, types.intp), lambda b, p, i: b.load(_slot(b, p, i), align=8))
+
+
+@intrinsic
+def store(typing_context: Any, target: Any, offset: Any, v: Any) -> Any:
+    """target[offset:offset + LANES] = v."""
+    signature = types.none(target, types.intp, v)
+    return _operation(signature, lambda b, p, i, v: b.store(v, _slot(b, p, i), align=8))
+
+
+@intrinsic
+def splat(typing_context: Any, x: Any) -> Any:
+    """x in every lane."""
+    return _operation(_vector(types.float64), _splat)
+
+
+@intrinsic
+def minus_product(typing_context: Any, c: Any, u: Any, v: Any) -> Any:
+    """c - u v."""
+    return _operation(c(c, u, v), lambda b, c, u, v: b.fsub(c, b.fmul(u, v, "", _FUSE), "", _FUSE))
+
+
+@intrinsic
+def scaled(typing_context: Any, u: Any, v: Any) -> Any:
+    """u v, or zero where that is NEGLIGIBLE."""
+
+    def build(builder: Any, u: Any, v: Any) -> Any:
+        w = builder.fmul(u, v)
+        below = builder.fcmp_ordered("<", w, _VECTOR([NEGLIGIBLE] * LANES))
+        above = builder.fcmp_ordered(">", w, _VECTOR([-NEGLIGIBLE] * LANES))
+        return builder.select(builder.and_(below, above), _VECTOR(None), w)
+
+    return _operation(u(u, v), build)
+
+
+@intrinsic
+def total(typing_context: Any, v: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(builder: Any, v: Any) -> Any:
+        half = LANES
+        while half := half // 2:
+            partners = ir.VectorType(_INT, LANES)([lane ^ half for lane in range(LANES)])
+            v = builder.fadd(v, builder.shuffle_vector(v, v, partners))
+        return builder.extract_element(v, _INT(0))
+
+    return _operation(types.float64(v), build)
+
+
+@intrinsic
+def add_to_lane(typing_context: Any, v: Any, lane: Any, x: Any) -> Any:
+    """v, with x added to one lane."""
+
+    def build(builder: Any, v: Any, lane: Any, x: Any) -> Any:
+        numbers = _VECTOR([float(i) for i in range(LANES)])
+        chosen = builder.fcmp_ordered("==", numbers, _splat(builder, lane))
+        return builder.select(chosen, builder.fadd(v, _splat(builder, x)), v)
+
+    return _operation(v(v, types.float64, types.float64), build)
+
+
+@intrinsic
+def tile_product(typing_context: Any, a: Any, stride: Any, b: Any, depth: Any, out: Any) -> Any:
+    """out[TILE j + i] = the sum over k < depth of a[stride k + i] b[LANES k + j]."""
+
+    def build(builder: Any, a: Any, stride: Any, b: Any, depth: Any, out: Any) -> None:
+        index = stride.type
+        sums = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(2 * LANES)]
+        with cgutils.for_range(builder, depth) as loop:
+            column = builder.gep(a, [builder.mul(loop.index, stride)])
+            row = builder.gep(b, [builder.mul(loop.index, index(LANES))])
+            halves = [builder.load(_slot(builder, column, index(i)), align=8) for i in (0, LANES)]
+            for j in range(LANES):
+                factor = _splat(builder, builder.load(builder.gep(row, [index(j)])))
+                for half, cell in zip(halves, sums[2 * j : 2 * j + 2], strict=True):
+                    term = builder.fmul(half, factor, flags=_FUSE)
+                    builder.store(builder.fadd(builder.load(cell), term, flags=_FUSE), cell)
+        for i, cell in enumerate(sums):
+            builder.store(builder.load(cell), _slot(builder, out, index(i * LANES)), align=8)
+
+    return _operation(types.none(a, types.intp, b, types.intp, out), build)
