@@ -35,7 +35,7 @@ class Options:
     time_limit: float | None = None
     budget: float = 0.1
     absolute: float | None = None
-    count: int = 500
+    count: int = 2000
 
 
 def _matches(name: str, patterns: Sequence[str] | None) -> bool:

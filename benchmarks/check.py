@@ -5,10 +5,12 @@ absent parts are missing or None. An answer is anything with `x`, `y`, `z` and `
 constraints are read as `lower <= C x <= upper` for C = A, G and I, with multipliers y, z, z_box.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from ipqp.native.jit import Floats
 
@@ -27,6 +29,11 @@ class Rows(NamedTuple):
     matrix: Any
     lower: Floats
     upper: Floats
+
+    @property
+    def limited(self) -> NDArray[np.bool_]:
+        """Which rows have a limit on either side."""
+        return np.isfinite(self.lower) | np.isfinite(self.upper)
 
 
 class Errors(NamedTuple):
@@ -151,3 +158,9 @@ def judge(qp: QP, answer: Any, expected: str = "optimal", absolute: float | None
     else:
         error = unboundedness_error(qp, answer.certificate.x)
     return Verdict(bool(error <= TOLERANCE), error, extra=extra)
+
+
+def judge_all(problems: Sequence[QP], answers: Sequence[Any]) -> Verdict:
+    """The worst verdict on the answers to several optimal problems."""
+    verdicts = [judge(qp, answer) for qp, answer in zip(problems, answers, strict=True)]
+    return max(verdicts, key=lambda verdict: (not verdict.ok, verdict.error))

@@ -27,6 +27,11 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def natural(text: str) -> int:
+    """A whole number above zero."""
+    return int(positive(str(int(text))))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ipqp-bench",
@@ -67,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--count",
-        type=int,
+        type=natural,
         metavar="N",
         default=Options.count,
         help="stress: problems for each back end (default: %(default)s)",

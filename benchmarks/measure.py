@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +59,20 @@ class Outcome:
     seconds: float
     verdict: Verdict
     peak_bytes: int | None = None
+
+
+def looped(step: Callable[[Any], Any], items: Sequence[Any]) -> Callable[[], Iterator[Any]]:
+    """A call that takes a step for each item. It keeps no results, but returns a lazy replay.
+
+    Some solvers overwrite their last result, and others would be slowed by holding thousands.
+    """
+
+    def call() -> Iterator[Any]:
+        for item in items:
+            step(item)
+        return map(step, items)
+
+    return call
 
 
 def settle() -> None:

@@ -57,6 +57,11 @@ def dense(matrix: Any) -> Floats:
     return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
+def _is_sparse(qp: QP) -> bool:
+    """Whether any of the matrices is held as a sparse one."""
+    return any(sp.issparse(qp.get(name)) for name in "PAG")
+
+
 def _hessian(qp: QP) -> Any:
     n = len(qp["q"])
     return sp.csc_matrix((n, n)) if qp.get("P") is None else qp["P"]
@@ -67,7 +72,7 @@ def _ipqp(qp: QP, absolute: float | None = None) -> Call:
     return partial(ipqp.solve, **qp, **settings)
 
 
-def piqp_arguments(qp: QP, sparse: bool) -> dict[str, Any]:
+def _piqp_arguments(qp: QP, sparse: bool) -> dict[str, Any]:
     """The keyword arguments of PIQP's `setup`."""
     equal, rows, box = constraints(qp)
     layout = sp.csc_matrix if sparse else lambda matrix: np.asfortranarray(dense(matrix))
@@ -75,21 +80,24 @@ def piqp_arguments(qp: QP, sparse: bool) -> dict[str, Any]:
     arguments = {"P": layout(P), "c": qp["q"], "x_l": box.lower, "x_u": box.upper}
     if len(equal.upper):
         arguments |= {"A": layout(equal.matrix), "b": equal.upper}
-    if len(rows.upper):
-        arguments |= {"G": layout(rows.matrix), "h_l": rows.lower, "h_u": rows.upper}
+    if (kept := rows.limited).any():  # PIQP asks that rows without limits be left out.
+        G = layout(rows.matrix[kept])
+        arguments |= {"G": G, "h_l": rows.lower[kept], "h_u": rows.upper[kept]}
     return arguments
 
 
-def _piqp(qp: QP, sparse: bool | None = None, absolute: float | None = None) -> Call:
+def piqp_solver(qp: QP, method: str | None = None, absolute: float | None = None) -> Call:
+    """A call that sets PIQP up, solves, and returns the solver. `method` is a sparse one's name."""
     import piqp
 
-    if sparse is None:
-        sparse = any(sp.issparse(qp.get(name)) for name in "PAG")
+    sparse = method is not None or _is_sparse(qp)
     kind = piqp.SparseSolver if sparse else piqp.DenseSolver
-    arguments = piqp_arguments(qp, sparse)
+    arguments = _piqp_arguments(qp, sparse)
 
     def call() -> Any:
         solver = kind()
+        if method is not None:
+            solver.settings.kkt_solver = getattr(piqp.KKTSolver, method)
         if absolute is not None:
             solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = absolute
             solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 0
@@ -104,7 +112,10 @@ def read_piqp(qp: QP, solver: Any) -> Answer:
     """The answer that a PIQP solver holds."""
     r = solver.result
     status = PIQP_STATUS.get(r.info.status.name, UNDECIDED)
-    return Answer(status, r.info.iter, r.x.copy(), r.y.copy(), r.z_u - r.z_l, r.z_bu - r.z_bl)
+    kept = constraints(qp)[1].limited
+    z = np.zeros(len(kept))
+    z[kept] = r.z_u - r.z_l
+    return Answer(status, r.info.iter, r.x.copy(), r.y.copy(), z, r.z_bu - r.z_bl)
 
 
 def _one_sided(qp: QP) -> tuple[Any, Floats, Any, int]:
@@ -150,8 +161,7 @@ def _read_clarabel(qp: QP, solution: Any) -> Answer:
 def daqp_arguments(qp: QP) -> tuple[Any, ...]:
     """DAQP's H, f, A, upper and lower limits, and senses. Bounds, if there are any, come first."""
     equal, rows, box = constraints(qp)
-    bounded = np.isfinite(box.lower).any() or np.isfinite(box.upper).any()
-    blocks = [box, equal, rows] if bounded else [equal, rows]
+    blocks = [box, equal, rows] if box.limited.any() else [equal, rows]
     lower = np.concatenate([block.lower for block in blocks]).clip(min=-1e30)
     upper = np.concatenate([block.upper for block in blocks]).clip(max=1e30)
     C = np.ascontiguousarray(np.vstack([dense(equal.matrix), dense(rows.matrix)]))
@@ -179,7 +189,7 @@ def _proxqp(qp: QP) -> Call:
     from proxsuite import proxqp
 
     equal, rows, box = constraints(qp)
-    bounded = bool(np.isfinite(box.lower).any() or np.isfinite(box.upper).any())
+    bounded = bool(box.limited.any())
     data = [dense(_hessian(qp)), qp["q"], dense(equal.matrix), equal.upper, dense(rows.matrix)]
     data += [rows.lower, rows.upper, *([box.lower, box.upper] if bounded else [])]
 
@@ -203,8 +213,13 @@ def _read_proxqp(qp: QP, solver: Any) -> Answer:
 
 
 IPQP = Contender("ipqp", _ipqp)
-PIQP = Contender("PIQP", _piqp, read_piqp, requires="piqp")
-PIQP_SPARSE = Contender("PIQP-sparse", partial(_piqp, sparse=True), read_piqp, requires="piqp")
+PIQP = Contender("PIQP", piqp_solver, read_piqp, requires="piqp")
+PIQP_SPARSE = Contender(
+    "PIQP-sparse", partial(piqp_solver, method="sparse_ldlt"), read_piqp, "piqp"
+)
+PIQP_STAGES = Contender(
+    "PIQP-stages", partial(piqp_solver, method="sparse_multistage"), read_piqp, "piqp"
+)
 CLARABEL = Contender("Clarabel", _clarabel, _read_clarabel, requires="clarabel")
 DAQP = Contender("DAQP", _daqp, read_daqp, requires="daqp")
 PROXQP = Contender("ProxQP", _proxqp, _read_proxqp, requires="proxsuite")

@@ -1,0 +1,1 @@
+"""The parts of the `programs` suite: ways to use the solver other than one call of `solve`."""
