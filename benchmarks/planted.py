@@ -195,8 +195,8 @@ def generate(back_end: str, seed: int) -> Planted:
     proof = SimpleNamespace(x=ray if verdict == "unbounded" else x, y=y, z=z, z_box=z_box)
 
     octaves = OCTAVES if scaled else 0
-    r = 2.0 ** rng.integers(-octaves, octaves + 1, m)
-    c = np.tile(2.0 ** rng.integers(-octaves, octaves + 1, n // copies), copies)
+    r = np.ldexp(1.0, rng.integers(-octaves, octaves + 1, size=m))
+    c = np.tile(np.ldexp(1.0, rng.integers(-octaves, octaves + 1, size=n // copies)), copies)
     sides = np.concatenate([r, 1 / c])
     qp = _problem(c[:, None] * P * c, c * q, r[:, None] * C * c, sides * lower, sides * upper, p)
     if back_end == "sparse":

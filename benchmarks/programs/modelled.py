@@ -53,7 +53,7 @@ def _through_cvxpy(solver: Any, settings: dict[str, Any], sequence: Sequence) ->
         z_box[above] += up
         z_box[below] -= down
         status = problem.status if problem.status == cp.OPTIMAL else UNDECIDED
-        return Answer(status, problem.solver_stats.num_iters, x.value, y, z, z_box)
+        return Answer(status, problem.solver_stats.num_iters or 0, np.array(x.value), y, z, z_box)
 
     return lambda: [step(change) for change in changes]
 
