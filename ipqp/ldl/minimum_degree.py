@@ -3,28 +3,36 @@
 An eliminated node becomes an *element*, which stands for the clique of its neighbours. A node not
 yet eliminated is a *variable*; its list holds its elements and then the variables that it still
 touches directly. Variables with equal lists are fused into one of greater weight.
+
+A long constraint would have its list read once for each of its variables, at quadratic cost. Such
+a list is left *stale* instead, with a lower bound for its degree, until it is next needed.
 """
 
 import numpy as np
 
 from ipqp.ldl.graph import Graph
-from ipqp.ldl.pointer import Indices, Pointer, at
+from ipqp.ldl.pointer import Indices, Pointer, at, short_loops
 from ipqp.native.jit import Ints, entry, kernel
 
 # A node with more than DENSE * sqrt(nodes) neighbours is set aside and ordered last.
 DENSE = 10.0
-WORK_ROWS = 11
+# A list is long if it has this many members more than the pivot has neighbours.
+LONG = 8
+STALE = -1  # In place of a variable's number of elements.
+WORK_ROWS = 12
 
 
-def minimum_degree(graph: Graph) -> Indices:
-    """The nodes that are present, in an order of elimination that makes little fill."""
+def minimum_degree(graph: Graph, by_fill: bool = False) -> Indices:
+    """The nodes that are present, in an order of elimination that makes little fill.
+
+    `by_fill` ranks them by approximate mean fill, not by degree (Rothberg and Eisenstat, SIAM J.
+    Matrix Anal. 19, 1998). That is better on meshes and worse on bands.
+    """
     size = len(graph.nodes)
     order = np.empty(graph.present, np.int32)
     pools = np.empty((2, 3 * int(graph.start[-1]) // 2 + 2 * size + 1), np.int32)
-    work = np.empty((WORK_ROWS, size + 1), np.int32)
-    _eliminate(
-        graph.start, graph.neighbours, graph.nodes, order, pools, work, np.ones(size, np.int64)
-    )
+    work, stamps = np.empty((WORK_ROWS, size + 1), np.int32), np.empty((2, size), np.int64)
+    _eliminate(graph.start, graph.neighbours, graph.nodes, order, pools, work, stamps, by_fill)
     return order
 
 
@@ -33,6 +41,30 @@ def _link(after: Pointer, before: Pointer, head: int, i: int) -> None:
     first = after[head]
     after[i], before[i] = first, head
     after[head] = before[first] = i
+
+
+@kernel
+def _refresh(
+    members: Pointer, length: int, weight: Pointer, heir: Pointer, seen: Pointer, visit: int
+) -> tuple[int, int]:
+    """Bring a stale list up to date, and return how many elements and members it has."""
+    short_loops()
+    elements = kept = 0
+    for q in range(length):
+        e = members[q]
+        if weight[e]:
+            members[kept] = e
+            kept += 1
+        elif heir[e] >= 0:
+            while heir[e] != e:
+                heir[e] = heir[heir[e]]
+                e = heir[e]
+            if seen[e] != visit:
+                seen[e] = visit
+                members[kept], members[elements] = members[elements], e
+                elements += 1
+                kept += 1
+    return elements, kept
 
 
 @entry
@@ -44,7 +76,9 @@ def _eliminate(
     pools: Indices,
     work: Indices,
     stamps: Ints,
+    by_fill: bool,
 ) -> None:
+    short_loops()
     size, present, capacity = len(nodes), len(order), pools.shape[1]
     edges, neighbours = at(graph_start, 0), at(graph_neighbours, 0)
     pool, spare = at(pools, 0), at(pools, capacity)
@@ -54,15 +88,18 @@ def _eliminate(
     weight = at(work, 3 * stride)
     degree = at(work, 4 * stride)  # For an element, the weight of its variables.
     fused = at(work, 5 * stride)  # Rings of variables that are eliminated together.
-    bucket = at(work, 6 * stride)
+    heir = at(work, 6 * stride)  # For an element, the one that absorbed it, or itself.
+    bucket = at(work, 7 * stride)
     # Rings of variables by degree; the ring of degree k starts at the extra node size + k.
-    after, before = at(work, 7 * stride), at(work, 9 * stride)
+    after, before = at(work, 8 * stride), at(work, 10 * stride)
     # For an element e, stamp[e] - now is its weight outside the new one; zero means absorbed.
     stamp, now = at(stamps, 0), 2
+    seen, visit = at(stamps, size), 0
 
     for i in range(size):
-        weight[i] = length[i] = elements[i] = 0
-        fused[i], bucket[i] = i, -1
+        weight[i] = length[i] = elements[i] = stamp[i] = seen[i] = 0
+        fused[i] = i
+        bucket[i] = heir[i] = -1
         after[size + i] = before[size + i] = size + i
     dense, total = DENSE * np.sqrt(present), present
     for t in range(present):
@@ -73,7 +110,7 @@ def _eliminate(
         else:
             weight[i] = 1
     free = 0
-    for t in range(present - 1, -1, -1):
+    for t in range(present):
         i = nodes[t]
         if weight[i]:
             start[i] = free
@@ -95,6 +132,24 @@ def _eliminate(
         pivot = np.int64(after[size + lowest])
         after[size + lowest], before[after[pivot]] = after[pivot], size + lowest
 
+        if elements[pivot] == STALE:  # Find its true degree, and put it back.
+            members, visit = at(pool, start[pivot]), visit + 1
+            elements[pivot], length[pivot] = _refresh(
+                members, np.int64(length[pivot]), weight, heir, seen, visit
+            )
+            reach, seen[pivot] = 0, visit
+            for t in range(length[pivot]):
+                e = members[t]
+                others, count = at(members, t), 1
+                if t < elements[pivot]:
+                    others, count = at(pool, start[e]), np.int64(length[e])
+                for q in range(count):
+                    reach += weight[others[q]] * (seen[others[q]] != visit)
+                    seen[others[q]] = visit
+            degree[pivot], lowest = reach, min(lowest, reach)
+            _link(after, before, size + reach, pivot)
+            continue
+
         if free + total - done > capacity:
             free = 0
             for i in range(size):
@@ -106,12 +161,14 @@ def _eliminate(
 
         # 1. The new element is the union of the pivot's elements and variables.
         eliminated, weight[pivot] = np.int64(weight[pivot]), 0
+        heir[pivot], stamp[pivot] = pivot, 0
         first, reach = free, 0
+        long, unusual = LONG + degree[pivot], False
         for t in range(elements[pivot] + 1):
             if t < elements[pivot]:
                 e = pool[start[pivot] + t]
                 members, count = at(pool, start[e]), np.int64(length[e])
-                stamp[e] = length[e] = 0
+                stamp[e], length[e], heir[e] = 0, 0, pivot
             else:
                 members, count = at(pool, start[pivot] + t), length[pivot] - t
             for q in range(count):
@@ -122,41 +179,65 @@ def _eliminate(
                     pool[free] = i
                     free += 1
                     after[before[i]], before[after[i]] = after[i], before[i]
+                    unusual |= (length[i] > long) | (elements[i] == STALE)
 
-        # 2. Find how much of each neighbouring element lies outside it.
-        for t in range(first, free):
+        # Variables from `last` on are left stale, if that saves more than it adds to step 2.
+        last = free
+        if unusual:
+            saving = 0
+            for t in range(first, free):
+                i = pool[t]
+                saving += length[i] if length[i] > long else -abs(elements[i]) * (free - first)
+            for t in range(free - 1, first - 1, -1):
+                i = pool[t]
+                if saving > 0 and length[i] > long:
+                    last -= 1
+                    pool[t], pool[last], elements[i] = pool[last], i, STALE
+                elif elements[i] == STALE:
+                    degree[i], visit = total, visit + 1
+                    elements[i], length[i] = _refresh(
+                        at(pool, start[i]), np.int64(length[i]), weight, heir, seen, visit
+                    )
+
+        # 2. Find how much of each neighbouring element lies outside the new one.
+        for t in range(first, last):
             i = pool[t]
             members, inside = at(pool, start[i]), weight[i]
+            if last == free:
+                for q in range(elements[i]):
+                    e = members[q]
+                    old = stamp[e]
+                    stamp[e] = (max(old, (degree[e] + now) * (old < now)) + inside) * (old != 0)
+                continue
             for q in range(elements[i]):
                 e = members[q]
-                old = stamp[e]
-                fresh = (degree[e] + now) * (old != 0)
-                stamp[e] = max(old, fresh * (old < now)) + inside * (old != 0)
+                if 0 < stamp[e] < now:
+                    outside = 0
+                    for r in range(start[e], start[e] + length[e]):
+                        outside += max(weight[pool[r]], 0)
+                    stamp[e] = now + outside
 
         # 3. Prune each variable's list, and bound its degree outside the new element.
-        for t in range(first, free):
+        for t in range(first, last):
             i = pool[t]
             members = at(pool, start[i])
             kept = outside = checksum = 0
             for q in range(elements[i]):
                 e = members[q]
-                extra = max(stamp[e] - now, 0)
-                live = extra > 0
-                length[e] *= live
-                stamp[e] *= live
+                extra = stamp[e] - now
+                if extra == 0:
+                    stamp[e], length[e], heir[e] = 0, 0, pivot
                 members[kept] = e
-                kept += live
-                outside += extra
-                checksum += e * live
+                kept += extra > 0
+                outside += max(extra, 0)
+                checksum += e * (extra > 0)
             kept_elements = kept
             for q in range(elements[i], length[i]):
-                j = members[q]
+                members[kept] = j = members[q]
                 extra = max(weight[j], 0)
-                live = extra > 0
-                members[kept] = j
-                kept += live
+                kept += extra > 0
                 outside += extra
-                checksum += j * live
+                checksum += j * (extra > 0)
             if kept == 0:  # It touches nothing else, so it can go with the pivot.
                 eliminated -= weight[i]
                 reach += weight[i]
@@ -173,29 +254,30 @@ def _eliminate(
             before[i] = checksum = checksum & mask
             after[i], bucket[checksum] = bucket[checksum], i
         now += size + 1
+        stamp[pivot] = 1
 
         # 4. Fuse variables with equal lists.
-        for t in range(first, free):
+        for t in range(first, last):
             if weight[pool[t]] == 0:
                 continue
             checksum = before[pool[t]]
             i, bucket[checksum] = bucket[checksum], -1
             while i >= 0 and after[i] >= 0:
                 if weight[i]:
+                    visit += 1
                     for q in range(start[i] + 1, start[i] + length[i]):
-                        stamp[pool[q]] = now
+                        seen[pool[q]] = visit
                     j = after[i]
                     while j >= 0:
                         if length[j] == length[i]:
                             q, stop = start[j] + 1, start[j] + length[j]
-                            while q < stop and stamp[pool[q]] == now:
+                            while q < stop and seen[pool[q]] == visit:
                                 q += 1
                             if q == stop:
                                 weight[i] += weight[j]
                                 weight[j] = length[j] = 0
                                 fused[i], fused[j] = fused[j], fused[i]
                         j = after[j]
-                    now += 1
                 i = after[i]
 
         # 5. Return the variables to the rings, and record the element.
@@ -204,9 +286,16 @@ def _eliminate(
             i = pool[t]
             if weight[i]:
                 weight[i] = -weight[i]
-                degree[i] = min(degree[i] + reach, total - done - eliminated) - weight[i]
-                _link(after, before, size + degree[i], np.int64(i))
-                lowest = min(lowest, degree[i])
+                if t < last:
+                    degree[i] = min(degree[i] + reach, total - done - eliminated) - weight[i]
+                    key = np.int64(degree[i])
+                    if by_fill:  # The new element's variables are joined already.
+                        joined = float(reach - weight[i])
+                        key = np.int64(np.sqrt(max(key * key - joined * joined, 0) / weight[i]))
+                else:
+                    key = degree[i] = max(degree[i] - eliminated, reach - weight[i])
+                _link(after, before, size + key, np.int64(i))
+                lowest = min(lowest, key)
                 pool[kept] = i
                 kept += 1
         start[pivot], length[pivot], degree[pivot], free = first, kept - first, reach, kept
