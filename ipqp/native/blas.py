@@ -39,7 +39,9 @@ def _routine(library: str, name: str) -> Any:
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             pointers = []
-            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True):
+            for kind, value in zip(
+                arguments, cgutils.unpack_tuple(builder, values[0]), strict=True
+            ):
                 if isinstance(kind, types.Array):
                     pointers.append(context.make_array(kind)(context, builder, value).data)
                 else:

@@ -18,7 +18,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, config, serialize
+from numba.core import caching, compiler, config, serialize, types
 from numba.misc.appdirs import user_cache_dir
 
 PACKAGE = Path(__file__).parents[1]
@@ -52,10 +52,20 @@ def _read(module: str) -> tuple[bytes, list[str]]:
     return b"", []
 
 
-def _stamp(module: str) -> str:
-    """A digest of a module and of all that it imports from this package, however indirectly."""
+def _homes(kinds: Any) -> list[str]:
+    """The modules that define these named tuple types, and so the kernels chosen by them."""
+    return [
+        module
+        for kind in kinds
+        if isinstance(kind, types.BaseNamedTuple)
+        for module in (kind.instance_class.__module__, *_homes(kind))
+    ]
+
+
+def _stamp(*modules: str) -> str:
+    """A digest of modules and of all that they import from this package, however indirectly."""
     seen: dict[str, bytes] = {}
-    pending = [module]
+    pending = list(modules)
     while pending:
         name = pending.pop()
         if name not in seen:
@@ -81,7 +91,8 @@ class Cache(caching.NullCache):
         variant = _digest(
             str(signature), codegen.magic_tuple(), sys.implementation.cache_tag, config.BOUNDSCHECK
         )
-        release = _digest(_stamp(self._module), numba.__version__, np.__version__)
+        sources = _stamp(self._module, *_homes(signature))
+        release = _digest(sources, numba.__version__, np.__version__)
         return f"{self._name}-{variant}-", f"{release}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -1,10 +1,11 @@
 """The decorators that compile this package. None of them compiles anything at import."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba import types
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
@@ -36,11 +37,43 @@ def allocating(function: Function) -> Function:
     return cast(Function, register_jitable(**OPTIONS, _nrt=True)(function))
 
 
+def _dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher._cache = Cache(function)
+    return dispatcher
+
+
 def entry(function: Function) -> Function:
     """Code that Python calls. It compiles on first use, is cached on disk and releases the GIL."""
-    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
-    dispatcher._cache = Cache(function)
-    return cast(Function, dispatcher)
+    return cast(Function, _dispatcher(function, OPTIONS))
+
+
+def _plain(value: Any) -> Any:
+    """The Numba type of a value, with every array taken as writable and C-contiguous."""
+    if isinstance(value, np.ndarray):
+        return types.Array(numba.from_dtype(value.dtype), value.ndim, "C")
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types([_plain(v) for v in value], type(value))
+    return numba.typeof(value)
+
+
+class Unchecked(dict[Hashable, Callable[..., Any]]):
+    """An entry point without Numba's dispatch, which takes longer than a tiny solve.
+
+    `function[key](*arguments)` runs the form compiled for the first arguments seen with that key.
+    The caller vouches that later ones have the same types, and that all arrays are C-contiguous.
+    Read-only arrays need no form of their own. Like a kernel, the function cannot allocate.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.dispatcher = _dispatcher(function, KERNEL_OPTIONS)
+
+    def __missing__(self, key: Hashable) -> Callable[..., Any]:
+        def first_call(*arguments: Any) -> Any:
+            self[key] = self.dispatcher.compile(tuple(_plain(a) for a in arguments))
+            return self[key](*arguments)
+
+        return first_call
 
 
 def implements(operation: Callable[..., Any], kind: type) -> Callable[[Function], Function]:

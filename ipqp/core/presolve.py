@@ -1,0 +1,100 @@
+"""A light presolve that changes limits only, so that the matrices stay the caller's.
+
+Fixed variables are held in place, and rows that limit nothing are left out. A row with one nonzero
+becomes a bound, and gets that bound's multiplier back afterwards.
+"""
+
+import numpy as np
+
+from ipqp.core.rows import Csr, Stack, column, row
+from ipqp.core.state import (
+    EPS,
+    EQUALITY,
+    FIXED,
+    FREE,
+    INEQUALITY,
+    INFINITE,
+    LOOSE,
+    Entries,
+    Point,
+    Problem,
+    Sides,
+)
+from ipqp.native.jit import Floats, kernel
+
+SEVERAL, NONE = -2, -1
+
+
+@kernel
+def lone_nonzero(C: Csr | Stack, i: int) -> tuple[int, float]:
+    """The column and value of a row's only nonzero; else SEVERAL or NONE for the column."""
+    values, columns = row(C, i)
+    j, a = NONE, 0.0
+    for t in range(len(values)):
+        if values[t] != 0.0:
+            if j != NONE:
+                return SEVERAL, 0.0
+            j, a = np.int64(column(columns, t)), values[t]  # type: ignore[assignment]
+    return j, a
+
+
+@kernel
+def presolve(problem: Problem, e: Entries, point: Point, sides: Sides) -> int:
+    """Fill in the limits and sides. Return the number of sides, or -1 if two limits cross."""
+    n, p, N = len(problem.q), len(problem.b), len(e.lo)
+    for k in range(N):
+        if n <= k < n + p:
+            lo = hi = problem.b[k - n]
+        else:
+            i = k if k < n else k - n - p
+            lower, upper = (problem.lb, problem.ub) if k < n else (problem.h_lower, problem.h)
+            lo = lower[i] if len(lower) and lower[i] > -INFINITE else -np.inf
+            hi = upper[i] if len(upper) and upper[i] < INFINITE else np.inf
+        if lo > hi or lo == np.inf or hi == -np.inf:
+            return -1
+        e.lo[k], e.hi[k], e.kind[k] = lo, hi, INEQUALITY
+        e.owner[2 * k] = e.owner[2 * k + 1] = k
+        # A row that contradicts a bound, or itself, stays: the loop then finds the certificate.
+        j, a = lone_nonzero(problem.C, k - n) if k >= n else (SEVERAL, 0.0)
+        if j == NONE and lo <= 0.0 <= hi:
+            e.kind[k] = LOOSE
+        elif j >= 0:
+            lo, hi = (lo / a, hi / a) if a > 0.0 else (hi / a, lo / a)
+            if lo <= e.hi[j] and hi >= e.lo[j]:
+                e.kind[k] = LOOSE
+                if lo > e.lo[j]:
+                    e.lo[j], e.owner[2 * j] = lo, k
+                if hi < e.hi[j]:
+                    e.hi[j], e.owner[2 * j + 1] = hi, k
+
+    count = 0
+    for k in range(N):
+        lo, hi, first = e.lo[k], e.hi[k], count
+        point.held[k] = FREE
+        if e.kind[k] == LOOSE:
+            continue
+        if hi - lo <= 16 * EPS * min(abs(lo), abs(hi)) < np.inf:
+            e.kind[k], point.held[k] = EQUALITY, FIXED
+            continue
+        if lo > -np.inf:
+            sides.at[count], sides.sign[count] = k, -1.0
+            count += 1
+        if hi < np.inf:
+            sides.at[count], sides.sign[count] = k, 1.0
+            count += 1
+        if count == first:
+            e.kind[k] = LOOSE
+    return count
+
+
+@kernel
+def restore(C: Csr | Stack, e: Entries, x: Floats, w: Floats, answer: Floats) -> None:
+    """Write [x; w] in the caller's terms: a bound's multiplier goes to the row that it came from."""
+    n = len(answer) - len(w)
+    for k in range(len(w)):
+        answer[n + k] = w[k]
+    for j in range(n):
+        answer[j] = x[j]
+        k = e.owner[2 * j + (w[j] > 0.0)]
+        if k != j:
+            answer[n + k], answer[n + j] = w[j] / lone_nonzero(C, k - n)[1], 0.0

@@ -1,0 +1,104 @@
+"""Natural units for every entry and for the objective.
+
+A Newton step does not depend on diagonal scaling. Only the start, the regularisation and the norms
+do, so they are written in these units and the data itself is never scaled or copied.
+"""
+
+import numpy as np
+
+from ipqp.core.rows import column, row, row_dot
+from ipqp.core.state import LOOSE, Entries, Info, Problem, System
+from ipqp.native.jit import kernel
+
+
+@kernel
+def equilibrate(problem: Problem, e: Entries, system: System, info: Info) -> None:
+    """Ruiz's iteration (2001), with the mean size of a row's nonzeros as its norm.
+
+    Unlike the largest entry, the mean leads to one fixed point whatever the caller's units. q and
+    sqrt(diag P) count as two more rows. The latter stands in for P, as |P_ij|^2 <= P_ii P_jj.
+    """
+    n, N = len(problem.q), len(e.unit)
+    unit, total, count, root = e.unit, system.rhs, system.pull, system.weight
+    for k in range(N):
+        unit[k], count[k] = 1.0, 0.0
+    slopes = curves = 0.0
+    for j in range(n):
+        root[j] = np.sqrt(max(problem.diagonal[j], 0.0))
+        count[j] = (problem.q[j] != 0.0) + (root[j] != 0.0)
+        slopes += problem.q[j] != 0.0
+        curves += root[j] != 0.0
+    for k in range(n, N):
+        values, columns = row(problem.C, k - n)
+        nonzeros = 0.0
+        for t in range(len(values) if e.kind[k] != LOOSE else 0):
+            count[column(columns, t)] += values[t] != 0.0
+            nonzeros += values[t] != 0.0
+        count[k] = nonzeros
+
+    for _ in range(int(info.t[0])):
+        slope = curve = 1e-300
+        for j in range(n):
+            slope += abs(problem.q[j]) * unit[j]
+            curve += root[j] * unit[j]
+        for j in range(n):
+            total[j] = abs(problem.q[j]) * (slopes / slope) + root[j] * (curves / curve)
+        for k in range(n, N):
+            if count[k] > 0.0:
+                unit[k] = row_dot(problem.C, k - n, unit)[1] / count[k]
+                values, columns = row(problem.C, k - n)
+                inverse = 1.0 / unit[k]
+                for t in range(len(values)):
+                    total[column(columns, t)] += abs(values[t]) * inverse
+        change = 1.0
+        for j in range(n):
+            if total[j] > 0.0:
+                ratio = count[j] / (total[j] * unit[j])
+                change = max(change, ratio, 1.0 / ratio)
+                unit[j] *= ratio
+        if change < info.t[1]:
+            break
+    for k in range(n, N):
+        if count[k] == 0.0:
+            size = row_dot(problem.C, k - n, unit)[1]
+            unit[k] = size if size > 0.0 else 1.0
+
+
+@kernel
+def gauge(problem: Problem, e: Entries, info: Info) -> None:
+    """Fix what equilibration leaves open: the common size of the entries, and the objective's."""
+    n, N = len(problem.q), len(e.unit)
+    # A limit that keeps an entry from zero shows how large x must be. The others only hint at how
+    # large it may be, and are often a stand-in for infinity, so they get a geometric mean. The
+    # bits of a float are close enough to its logarithm for that.
+    forced = forcing = bits = hints = 0.0
+    for k in range(N):
+        if e.kind[k] != LOOSE:
+            lo, hi = e.lo[k] / e.unit[k], e.hi[k] / e.unit[k]
+            if lo > 0.0 or hi < 0.0:
+                forced += max(lo, -hi)
+                forcing += 1.0
+            elif 0.0 < min(-lo if lo else np.inf, hi if hi else np.inf) < np.inf:
+                hint = min(-lo if lo else np.inf, hi if hi else np.inf)
+                bits += np.float64(hint).view(np.int64)
+                hints += 1.0
+    slope = curve = slopes = curves = 0.0
+    for j in range(n):
+        slope += abs(problem.q[j]) * e.unit[j]
+        curve += abs(problem.diagonal[j]) * e.unit[j] ** 2
+        slopes += problem.q[j] != 0.0
+        curves += problem.diagonal[j] != 0.0
+    slope, curve = slope / max(slopes, 1.0), curve / max(curves, 1.0)
+
+    size = np.int64(bits / hints).view(np.float64) if hints else np.inf
+    if slope > 0.0 and curve > 0.0:
+        size = min(size, slope / curve)
+    if forcing:
+        least = forced / forcing
+        size = min(max(size, least), info.t[2] * least) if size < np.inf else least
+    elif size == np.inf:
+        size = 1.0
+    for k in range(N):
+        e.unit[k] *= size
+    cost = (slope + curve * size) * size
+    info.cost = cost if cost > 0.0 else 1.0
