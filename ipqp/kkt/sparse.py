@@ -14,7 +14,7 @@ from ipqp.kkt.interface import factor, multiply, solve
 from ipqp.ldl.analysis import analyse
 from ipqp.ldl.convexity import is_convex
 from ipqp.ldl.layout import Ldl
-from ipqp.ldl.numeric import factorize, load_entries
+from ipqp.ldl.numeric import factorize
 from ipqp.ldl.pointer import at, short_loops
 from ipqp.ldl.substitution import substitute
 from ipqp.native.jit import Floats, implements
@@ -41,8 +41,7 @@ def build(P: Csr, C: Csr, n: int, absent: NDArray[np.bool_] | None = None) -> Sp
 
 @implements(factor, Sparse)
 def _factor(kkt: Sparse, d: Floats, exact: bool) -> bool:
-    load_entries(kkt.ldl, kkt.P.data, kkt.C_data)
-    return factorize(kkt.ldl, d)
+    return factorize(kkt.ldl, kkt.P.data, kkt.C_data, d)
 
 
 @implements(solve, Sparse)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ipqp.core.rows import Csr
 from ipqp.ldl.analysis import analyse
 from ipqp.ldl.layout import Ldl
-from ipqp.ldl.numeric import factorize, load_entries
+from ipqp.ldl.numeric import factorize
 from ipqp.ldl.pointer import at, short_loops
 from ipqp.native.jit import Floats, entry
 
@@ -22,7 +22,7 @@ def is_convex(P: Csr) -> bool:
     if doubtful <= 0:
         return doubtful == 0
     no_rows = Csr(P.indptr[:1], P.indices[:0], P.data[:0])
-    return _is_definite(analyse(P, no_rows, absent)[0], P.data, shift[0])
+    return _is_definite(analyse(P, no_rows, absent, factors=1)[0], P.data, shift[0])
 
 
 @entry
@@ -82,5 +82,4 @@ def _screen(
 
 @entry
 def _is_definite(ldl: Ldl, data: Floats, shift: Floats) -> bool:
-    load_entries(ldl, data, data[:0])
-    return factorize(ldl, shift)
+    return factorize(ldl, data, data, shift)

@@ -6,15 +6,19 @@ import numpy as np
 
 from ipqp.ldl.graph import Graph
 from ipqp.ldl.pointer import Indices, at, short_loops
-from ipqp.ldl.simd import LANES, TILE
+from ipqp.ldl.schedule import one_task, share, threads_for
+from ipqp.ldl.simd import LANES, TILE, to_boundary
 from ipqp.ldl.supernodes import MAX_WIDTH, Grouping, stride_of
 from ipqp.memory import require
 from ipqp.native.jit import Floats, Ints, entry
 
-# A panel's record: its first column; where its row numbers, values and updates start; how many
-# rows it has, its own columns included; and the distance between its columns in `values`.
-FIRST, ROWS, VALUES, UPDATES, HEIGHT, STRIDE = range(6)
-RECORD = 6
+# A panel's record: its first column; where its row numbers, values, updates and entries of the
+# matrix start; how many rows it has, its own columns included; the distance between its columns
+# in `values`; and the panel of its first row below those. A spare column follows its last.
+FIRST, ROWS, VALUES, UPDATES, ENTRIES, HEIGHT, STRIDE, PARENT = range(8)
+RECORD = 8
+# The threads' counters in `signals`. A flag for each panel follows.
+STARTED, FINISHED, CLAIMED, BROKEN, FLAGS = 0, 1, 2, 3, 16
 MAX_SPARSE_ENTRIES = 2**30
 
 
@@ -30,19 +34,24 @@ class Ldl(NamedTuple):
     crossings: Indices
     panels: Ints  # A record for each panel, and one to end the last.
     updates: Indices  # Pairs: an earlier panel, and which of its rows is the first in this one.
-    place: Ints  # Where in `values` each entry of the matrix goes.
-    values: Floats  # Sparse columns, D, a slot for entries not wanted, and the panels.
-    reals: Floats  # 1 / D, a vector, and a panel's scratch space.
-    slots: Indices  # Scratch space.
+    entries: Indices  # Pairs: an entry of the matrix, and its place in its panel or in `values`.
+    queue: Indices  # Task t is the panels queue[tasks[t]:tasks[t + 1]].
+    tasks: Indices
+    values: Floats  # The sparse columns, D, 1 / D, a vector to work in, and the panels.
+    signals: Indices
+    scratch: Floats  # A row for each thread.
+    slots: Indices  # Likewise.
+    solve_threads: int
     positive: int  # Unknowns before this one have positive pivots, and the rest negative.
 
 
-def lay_out(graph: Graph, grouping: Grouping, positive: int, entries: int) -> Ldl:
-    """Allocate the factor of a matrix with that many `entries`, unless it would not fit."""
+def lay_out(graph: Graph, grouping: Grouping, positive: int) -> Ldl:
+    """Allocate the factor, unless it would not fit."""
     n, sparse, panel_rows = graph.present, grouping.sparse_entries, grouping.panel_rows
-    n_values = sparse + n + grouping.panel_entries + 2 * TILE
+    n_values, n_entries = sparse + 3 * n + grouping.panel_entries + 2 * TILE, graph.start[-1] // 2
+    threads = threads_for(grouping.factor_work) if grouping.panels > 1 else 1
     require(
-        8 * (n_values + entries) + 12 * (sparse + panel_rows) + 48 * n,
+        8.0 * (n_values + int(n_entries)) + 12 * (sparse + panel_rows) + (36 + 4 * threads) * n,
         "The sparse factor",
         "Its size depends on how the constraints and P couple the variables.",
     )
@@ -51,25 +60,30 @@ def lay_out(graph: Graph, grouping: Grouping, positive: int, entries: int) -> Ld
             f"The factor has {sparse:,} scattered entries; the limit is {MAX_SPARSE_ENTRIES:,}."
         )
     order = np.concatenate((grouping.order, graph.nodes[n:]))
-    start = np.empty(grouping.sparse_columns + 1, np.int32)
+    start, row_start = np.empty(grouping.sparse_columns + 1, np.int32), np.empty(n + 1, np.int32)
     rows, crossings = np.empty(sparse + panel_rows, np.int32), np.empty(2 * sparse, np.int32)
-    row_start, updates = np.empty(n + 1, np.int32), np.empty(2 * panel_rows, np.int32)
-    panels, place = np.zeros((grouping.panels + 1, RECORD), np.int64), np.empty(entries, np.int64)
-    values = np.empty(n_values)
+    updates, entries = np.empty(2 * panel_rows, np.int32), np.empty(2 * (n_entries + n), np.int32)
+    panels, values = np.zeros((grouping.panels + 1, RECORD), np.int64), np.empty(n_values)
     work = np.empty((4, len(order) + 1), np.int32)
-    tallest = _fill(
+    tallest, n_updates, n_entries = _fill(
         *graph[:4], order, grouping.parent, grouping.height,
-        start, rows, row_start, crossings, panels, updates, place, values, work,
+        start, rows, row_start, crossings, panels, updates, entries, values, work,
     )  # fmt: skip
-    scratch = MAX_WIDTH * (MAX_WIDTH + 1) + TILE * LANES + tallest if grouping.panels else 0
-    reals, slots = (
-        np.empty(2 * n + scratch),
-        np.empty(n + tallest + TILE if scratch else 0, np.int32),
+    if threads == 1:
+        queue, tasks = one_task(grouping.panels)
+    else:
+        width = np.diff(panels[:, FIRST])
+        queue, tasks = share(width, panels[:-1, HEIGHT], panels[:-1, PARENT], threads)
+        threads = min(threads, len(tasks) - 1)
+    signals = np.empty(FLAGS + grouping.panels, np.int32)
+    scratch = np.empty(
+        (threads, MAX_WIDTH * (MAX_WIDTH + 1) + TILE * (LANES + 1) if tallest else 0)
     )
-    updates = updates[: 2 * panels[-1, UPDATES]].copy()
+    slots = np.empty((threads, n + tallest + TILE if tallest else 0), np.int32)
     return Ldl(
-        order, start, rows, row_start, crossings, panels, updates, place, values, reals, slots,
-        positive,
+        order, start, rows, row_start, crossings, panels, updates[: 2 * n_updates].copy(),
+        entries[: 2 * n_entries], queue, tasks, values, signals, scratch, slots,
+        min(threads, threads_for(grouping.solve_work)), positive,
     )  # fmt: skip
 
 
@@ -88,15 +102,15 @@ def _fill(
     crossings_out: Indices,
     panels_out: Ints,
     updates_out: Indices,
-    place_out: Ints,
+    entries_out: Indices,
     values: Floats,
     work: Indices,
-) -> int:
-    """Fill in the index arrays of `Ldl`, and return the longest stride."""
+) -> tuple[int, int, int]:
+    """Fill in the index arrays. Returns the longest stride, and the updates and entries used."""
     short_loops()
     n, sparse, n_panels = len(parents), len(start_out) - 1, len(panels_out) - 1
     edges, neighbours, source = at(graph_start, 0), at(graph_neighbours, 0), at(graph_source, 0)
-    order, height, place = at(final_order, 0), at(heights, 0), at(place_out, 0)
+    order, height, entries = at(final_order, 0), at(heights, 0), at(entries_out, 0)
     start, rows, crossings = at(start_out, 0), at(rows_out, 0), at(crossings_out, 0)
     panels, updates, size = at(panels_out, 0), at(updates_out, 0), work.shape[1]
     rank, seen, picked = at(work, 0), at(work, size), at(work, 2 * size)
@@ -107,30 +121,27 @@ def _fill(
     for k in range(sparse):
         link[k], start[k + 1] = start[k], start[k] + height[k]
     diagonal = np.int64(start[sparse])
-    next_row, next_value = diagonal, diagonal + n + 1
-    next_value += -(np.int64(values.ctypes.data) // 8 + next_value) % LANES
-    s, tallest = -1, 0
+    next_row, next_value = diagonal, diagonal + 3 * n
+    next_value += to_boundary(at(values, next_value))
+    for k in range(n):
+        rank[order[k]] = k
+    s, tallest, placed = -1, 0, 0
     for k in range(sparse, n):
         if height[k]:
             s += 1
             panel, stride = at(panels, RECORD * s), stride_of(np.int64(height[k]))
-            panel[FIRST], panel[ROWS], panel[VALUES], panel[STRIDE] = (
-                k,
-                next_row,
-                next_value,
-                stride,
-            )
+            panel[FIRST], panel[ROWS], panel[STRIDE] = k, next_row, stride
+            panel[VALUES], next_value = next_value, next_value + stride
             next_row += height[k]
             tallest = max(tallest, stride)
         panel = at(panels, RECORD * s)
         link[k], rows[panel[ROWS] + panel[HEIGHT]] = s, k
         panel[HEIGHT] += 1
         next_value += panel[STRIDE]
-    panels[RECORD * n_panels + FIRST] = n
-    for k in range(n):
-        rank[order[k]] = k
-    for e in range(len(place_out)):
-        place[e] = diagonal + n
+        for q in range(edges[order[k]], edges[order[k] + 1]):
+            placed += rank[neighbours[q]] > k
+        panel[ENTRIES] = placed  # The end, for now: they are listed backwards.
+    panels[RECORD * n_panels + FIRST], panels[RECORD * n_panels + ENTRIES] = n, placed
 
     # Row k has the columns on the tree's paths from the matrix's entries up to k. Taking the rows
     # in order leaves every column sorted.
@@ -138,7 +149,8 @@ def _fill(
     for k in range(n):
         node = order[k]
         if graph_diagonal[node] >= 0:
-            place[graph_diagonal[node]] = diagonal + k
+            entries[2 * placed], entries[2 * placed + 1] = graph_diagonal[node], diagonal + k
+            placed += 1
         row_start_out[k] = crossed
         seen[k] = k
         if k >= sparse:
@@ -162,25 +174,30 @@ def _fill(
                 seen[panel[FIRST]] = rows[panel[ROWS] + panel[HEIGHT]] = k
                 panel[HEIGHT] += 1
                 j = above[panel[RECORD + FIRST] - 1]
-            where = link[column] - 1
-            if column >= sparse:
+            if column < sparse:
+                pair, where = placed, link[column] - 1
+                placed += 1
+            else:
                 panel = at(panels, RECORD * link[column])
                 where = k - panel[FIRST] if link[k] == link[column] else panel[HEIGHT] - 1
-                where += panel[VALUES] + (column - panel[FIRST]) * panel[STRIDE]
-            place[source[picked[t]]] = where
+                where += (column - panel[FIRST]) * panel[STRIDE]
+                pair = panel[ENTRIES] = panel[ENTRIES] - 1
+            entries[2 * pair], entries[2 * pair + 1] = source[picked[t]], where
     row_start_out[n] = crossed
 
     # Count each panel's updates, then list them from the end so that they come out in order.
     for sweep in range(2):
         for s in range(n_panels - 1, -1, -1):
             panel, previous = at(panels, RECORD * s), s
+            panel[PARENT] = n_panels
             for t in range(panel[RECORD + FIRST] - panel[FIRST], panel[HEIGHT]):
                 target = link[rows[panel[ROWS] + t]]
                 if target != previous:
                     previous, cursor = target, RECORD * target + UPDATES
+                    panel[PARENT] = min(panel[PARENT], target)
                     panels[cursor] += 1 - 2 * sweep
                     if sweep:
                         updates[2 * panels[cursor]], updates[2 * panels[cursor] + 1] = s, t
         for s in range(n_panels * (1 - sweep)):
             panels[RECORD * (s + 1) + UPDATES] += panels[RECORD * s + UPDATES]
-    return tallest
+    return tallest, panels[RECORD * n_panels + UPDATES], placed

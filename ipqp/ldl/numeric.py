@@ -7,7 +7,22 @@ and whatever its row collects is multiplied by zero in a solve.
 
 import numpy as np
 
-from ipqp.ldl.layout import FIRST, HEIGHT, RECORD, ROWS, STRIDE, UPDATES, VALUES, Ldl
+from ipqp.ldl.layout import (
+    BROKEN,
+    CLAIMED,
+    ENTRIES,
+    FINISHED,
+    FIRST,
+    FLAGS,
+    HEIGHT,
+    RECORD,
+    ROWS,
+    STARTED,
+    STRIDE,
+    UPDATES,
+    VALUES,
+    Ldl,
+)
 from ipqp.ldl.pointer import Pointer, at, short_loops
 from ipqp.ldl.simd import (
     LANES,
@@ -19,8 +34,10 @@ from ipqp.ldl.simd import (
     splat,
     store,
     tile_product,
+    to_boundary,
 )
 from ipqp.ldl.supernodes import MAX_WIDTH
+from ipqp.ldl.threads import post, starter, take, wait
 from ipqp.native.jit import Floats, kernel
 
 # Each of these is relative to the sum of the magnitudes of a pivot's terms.
@@ -30,25 +47,58 @@ INDEFINITE = 1e-9  # Of the wrong sign and above this, it is no accident of roun
 
 
 @kernel
-def load_entries(ldl: Ldl, first: Floats, second: Floats) -> None:
-    """Start a factorization from the matrix's entries, which are given in two parts."""
-    values, place = at(ldl.values, 0), at(ldl.place, 0)
-    for p in range(len(ldl.values)):
-        values[p] = 0.0
-    for part in (first, second):
-        data = at(part, 0)
-        for e in range(len(part)):
-            values[place[e]] = data[e]
-        place = at(place, len(part))
+def factorize(ldl: Ldl, first: Floats, second: Floats, d: Floats) -> bool:
+    """Factor the matrix whose entries are `first` and then `second`. False is a breakdown.
+
+    d is added to the diagonal, with each pivot's sign.
+    """
+    short_loops()
+    if not _factor_sparse_columns(ldl, first, second, at(d, 0)):
+        return False
+    signals = at(ldl.signals, 0)
+    for i in range(len(ldl.signals)):
+        signals[i] = 0
+    threads = 1 + _start_factoring(len(ldl.slots) - 1, ldl, first, second, at(d, 0))
+    _factor_panels(ldl, first, second, at(d, 0))
+    wait(at(signals, FINISHED), threads)
+    return signals[BROKEN] == 0
 
 
 @kernel
-def factorize(ldl: Ldl, d: Floats) -> bool:
-    """Add d to the loaded diagonal, with each pivot's sign, and factor. False is a breakdown."""
-    sound = _factor_sparse_columns(ldl, at(d, 0))
-    for s in range(len(ldl.panels) - 1):
-        sound = sound and _factor_panel(ldl, at(d, 0), s)
-    return sound
+def _factor_panels(ldl: Ldl, first: Floats, second: Floats, d: Pointer) -> None:
+    short_loops()
+    signals = at(ldl.signals, 0)
+    thread = take(at(signals, STARTED))
+    while True:
+        task = take(at(signals, CLAIMED))
+        if task >= len(ldl.tasks) - 1:
+            break
+        for t in range(ldl.tasks[task], ldl.tasks[task + 1]):
+            s = np.int64(ldl.queue[t])
+            if signals[BROKEN] or not _factor_panel(ldl, first, second, d, s, thread):
+                post(at(signals, BROKEN), 1)
+            post(at(signals, FLAGS + s), 1)
+    take(at(signals, FINISHED))
+
+
+_start_factoring = starter(_factor_panels)
+
+
+@kernel
+def _place(target: Pointer, pairs: Pointer, count: int, first: Floats, second: Floats) -> None:
+    """Copy entries of the matrix to their places."""
+    short_loops()
+    low, high = at(first, 0), at(second, 0)
+    for t in range(count):
+        e = np.int64(pairs[2 * t])
+        source, e = (low, e) if e < len(first) else (high, e - len(first))
+        target[pairs[2 * t + 1]] = source[e]
+
+
+@kernel
+def _clear(target: Pointer, count: int) -> None:
+    for i in range(count):
+        target[i] = 0.0
 
 
 @kernel
@@ -64,15 +114,16 @@ def _pivot(rest: float, magnitude: float, d: float, positive: bool) -> tuple[flo
 
 
 @kernel
-def _factor_sparse_columns(ldl: Ldl, d: Pointer) -> bool:
+def _factor_sparse_columns(ldl: Ldl, first: Floats, second: Floats, d: Pointer) -> bool:
     short_loops()
     n, sparse = len(ldl.row_start) - 1, len(ldl.start) - 1
     order, start, rows = at(ldl.order, 0), at(ldl.start, 0), at(ldl.rows, 0)
     row_start, crossings = at(ldl.row_start, 0), at(ldl.crossings, 0)
     L, D = at(ldl.values, 0), at(ldl.values, start[sparse])
-    inverse, column = at(ldl.reals, 0), at(ldl.reals, n)
-    for k in range(n):
-        column[k] = 0.0
+    inverse, column = at(D, n), at(D, 2 * n)
+    _clear(L, start[sparse] + 3 * n)
+    skip = ldl.panels[-1, ENTRIES]
+    _place(L, at(ldl.entries, 2 * skip), len(ldl.entries) // 2 - skip, first, second)
     for k in range(sparse):
         rest, magnitude = D[k], abs(D[k])
         for t in range(row_start[k], row_start[k + 1]):
@@ -94,7 +145,7 @@ def _factor_sparse_columns(ldl: Ldl, d: Pointer) -> bool:
 
 
 @kernel
-def _factor_panel(ldl: Ldl, d: Pointer, s: int) -> bool:
+def _factor_panel(ldl: Ldl, low: Floats, high: Floats, d: Pointer, s: int, thread: int) -> bool:
     short_loops()
     n, start = len(ldl.row_start) - 1, at(ldl.start, 0)
     row_start, crossings, rows = at(ldl.row_start, 0), at(ldl.crossings, 0), at(ldl.rows, 0)
@@ -102,9 +153,14 @@ def _factor_panel(ldl: Ldl, d: Pointer, s: int) -> bool:
     panel = at(ldl.panels, RECORD * s)
     first, height, stride = panel[FIRST], panel[HEIGHT], panel[STRIDE]
     width, block = panel[RECORD + FIRST] - first, at(L, panel[VALUES])
-    slot, relative = at(ldl.slots, 0), at(ldl.slots, n)
-    magnitude = at(ldl.reals, 2 * n)  # `_subtract` has the rest of this scratch space.
+    slot = at(ldl.slots, thread * ldl.slots.shape[1])
+    relative = at(slot, n)
+    magnitude = at(ldl.scratch, thread * ldl.scratch.shape[1])  # `_subtract` has the rest of it.
+    magnitude = at(magnitude, to_boundary(magnitude))
 
+    _clear(block, width * stride)
+    pairs = at(ldl.entries, 2 * panel[ENTRIES])
+    _place(block, pairs, panel[RECORD + ENTRIES] - panel[ENTRIES], low, high)
     for t in range(height):
         slot[rows[panel[ROWS] + t]] = t
     for c in range(width):
@@ -125,6 +181,7 @@ def _factor_panel(ldl: Ldl, d: Pointer, s: int) -> bool:
         for t in range(count):
             relative[t] = slot[source_rows[t]]
             columns += relative[t] < width
+        wait(at(ldl.signals, FLAGS + ldl.updates[2 * u]), 1)
         _subtract(
             block, stride, relative, count, columns, at(L, source[VALUES] + skip), source[STRIDE],
             at(D, source[FIRST]), source[RECORD + FIRST] - source[FIRST], magnitude,
@@ -151,7 +208,7 @@ def _factor_panel(ldl: Ldl, d: Pointer, s: int) -> bool:
             D[first + c], scale = _pivot(rest, size, d[node], node < ldl.positive)
             if scale != scale:
                 return False
-            ldl.reals[first + c] = scale
+            D[n + first + c] = scale
             for i in range(strip, height, LANES):
                 v = load(column, i)
                 for j in range(strip, c):

@@ -17,6 +17,13 @@ Indices = NDArray[np.int32]
 Pointer = NDArray[Any]
 
 
+def address(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """For code generators: the address in an array, or any other value as it is."""
+    if isinstance(kind, types.Array):
+        return context.make_array(kind)(context, builder, value).data
+    return value
+
+
 @intrinsic
 def at(typing_context: Any, array: Any, offset: Any) -> Any:
     """`array.ravel()[offset:]` without a length, for a contiguous array or another such address.
@@ -45,11 +52,11 @@ def at(typing_context: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def short_loops(typing_context: Any) -> Any:
-    """Tell LLVM not to unroll this function's loops, which mostly turn a few times."""
+    """Tell LLVM not to unroll or vectorise this function's loops, which turn only a few times."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.function.attributes.add("optsize")
-        builder.function.attributes.add("noinline")
+        for attribute in ("optsize", "noimplicitfloat", "noinline"):
+            builder.function.attributes.add(attribute)
         return context.get_dummy_value()
 
     return types.none(), generate

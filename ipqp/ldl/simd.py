@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic, models, register_model
 
+from ipqp.ldl.pointer import address
+
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
@@ -42,12 +44,6 @@ class _Model(models.PrimitiveModel):
 _vector = _Vector()
 
 
-def _address(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, types.Array):
-        return context.make_array(kind)(context, builder, value).data
-    return value
-
-
 def _slot(builder: Any, base: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(base, [offset]), _VECTOR.as_pointer())
 
@@ -57,21 +53,46 @@ def _splat(builder: Any, x: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
 
 
+def _prefetch(builder: Any, base: Any, offset: Any) -> None:
+    shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+    line = builder.bitcast(builder.gep(base, [offset]), cgutils.voidptr_t)
+    builder.call(function, [line, _INT(0), _INT(2), _INT(1)])  # To read, soon, as data.
+
+
 def _operation(signature: Any, build: Callable[..., Any]) -> Any:
     """The typing and the code of an intrinsic. `build` sees arrays as addresses."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(signature.args, values, strict=True)
-        result = build(builder, *(_address(context, builder, *pair) for pair in pairs))
+        result = build(builder, *(address(context, builder, *pair) for pair in pairs))
         return context.get_dummy_value() if signature.return_type is types.none else result
 
     return signature, generate
 
 
 @intrinsic
+def to_boundary(typing_context: Any, source: Any) -> Any:
+    """How many entries to skip so that whole vectors do not straddle cache lines."""
+
+    def build(builder: Any, pointer: Any) -> Any:
+        index = cgutils.intp_t
+        position = builder.lshr(builder.ptrtoint(pointer, index), index(3))
+        return builder.and_(builder.neg(position), index(LANES - 1))
+
+    return _operation(types.intp(source), build)
+
+
+@intrinsic
 def load(typing_context: Any, source: Any, offset: Any) -> Any:
     """source[offset:offset + LANES]."""
     return _operation(_vector(source, types.intp), lambda b, p, i: b.load(_slot(b, p, i), align=8))
+
+
+@intrinsic
+def prefetch(typing_context: Any, source: Any, offset: Any) -> Any:
+    """Start to bring source[offset] into cache. It need not exist."""
+    return _operation(types.none(source, types.intp), _prefetch)
 
 
 @intrinsic
@@ -143,6 +164,8 @@ def tile_product(typing_context: Any, a: Any, stride: Any, b: Any, depth: Any, o
             column = builder.gep(a, [builder.mul(loop.index, stride)])
             row = builder.gep(b, [builder.mul(loop.index, index(LANES))])
             halves = [builder.load(_slot(builder, column, index(i)), align=8) for i in (0, LANES)]
+            for i in range(0, TILE, 8):  # The next tile: too many streams for the hardware.
+                _prefetch(builder, column, index(TILE + 7 + i))
             for j in range(LANES):
                 factor = _splat(builder, builder.load(builder.gep(row, [index(j)])))
                 for half, cell in zip(halves, sums[2 * j : 2 * j + 2], strict=True):

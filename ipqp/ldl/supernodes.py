@@ -58,7 +58,7 @@ def group_columns(tree: Tree) -> Grouping:
 
 @kernel
 def stride_of(height: int) -> int:
-    """The distance between a panel's columns: whole vectors, and not such that they clash in cache."""
+    """The distance between a panel's columns: whole vectors, but not so as to clash in cache."""
     stride = (height + LANES - 1) & -LANES
     return stride + LANES * (stride & 63 == 0)
 
@@ -172,7 +172,7 @@ def _number(
                 height[free - width[j] + first] = rows
                 panels += 1
                 panel_rows += rows
-                panel_entries += w * stride_of(rows)
+                panel_entries += (w + 1) * stride_of(rows)
                 mean = rows - 0.5 * w
                 factor_work += PANEL + 0.5 * SCATTER * below[j] * below[j] * (first == 0)
                 factor_work += w * (PANEL_COLUMN + mean * (PANEL_ENTRY + PANEL_PRODUCT * mean / 2))
