@@ -47,6 +47,12 @@ MOST_REPEATS = 8
 
 @Unchecked
 def advance(kkt: Any, problem: Problem, settings: Settings, memory: Memory, budget: int) -> int:
+    """`iterate`, for Python."""
+    return iterate(kkt, problem, settings, memory, budget)
+
+
+@kernel
+def iterate(kkt: Any, problem: Problem, settings: Settings, memory: Memory, budget: int) -> int:
     """Run until the solve ends or `budget` iterations, each with one factorization, are done."""
     e, at, trial, products, sides, first, second, system = carve(memory)
     info, answer, n = memory.info[0], memory.answer, len(problem.q)

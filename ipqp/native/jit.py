@@ -10,6 +10,7 @@ from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
 from ipqp.native.cache import Cache
+from ipqp.native.pipeline import EntryCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Floats = NDArray[np.float64]
@@ -24,7 +25,7 @@ OPTIONS: dict[str, Any] = {
 # Without Numba's runtime, passing or slicing an array costs no atomic reference count, and there
 # is much less code to optimise. The price: such code cannot allocate, and it may return a view
 # only inside a tuple and only to another kernel: a caller that counts references would free it.
-KERNEL_OPTIONS = OPTIONS | {"_nrt": False}
+KERNEL_OPTIONS = OPTIONS | {"_nrt": False, "no_rewrites": True, "pipeline_class": KernelCompiler}
 
 
 def kernel(function: Function) -> Function:
@@ -38,7 +39,7 @@ def allocating(function: Function) -> Function:
 
 
 def _dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher = numba.njit(nogil=True, **options | {"pipeline_class": EntryCompiler})(function)
     dispatcher._cache = Cache(function)
     return dispatcher
 
