@@ -9,17 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ipqp.core import convexity
 from ipqp.core.rows import Csr
 from ipqp.kkt.interface import factor, multiply, solve
 from ipqp.ldl.analysis import analyse
-from ipqp.ldl.convexity import is_convex
 from ipqp.ldl.layout import Ldl
 from ipqp.ldl.numeric import factorize
 from ipqp.ldl.pointer import at, short_loops
 from ipqp.ldl.substitution import substitute
-from ipqp.native.jit import Floats, implements
-
-__all__ = ["Sparse", "build", "is_convex"]
+from ipqp.native.jit import Floats, entry, implements
 
 
 class Sparse(NamedTuple):
@@ -37,6 +35,51 @@ def build(P: Csr, C: Csr, n: int, absent: NDArray[np.bool_] | None = None) -> Sp
     if absent is None:
         absent = np.zeros(n + len(C.indptr) - 1, np.bool_)
     return Sparse(P, C.data, *analyse(P, C, absent))
+
+
+def rebind(kkt: Sparse, P: Csr, C: Csr) -> Sparse:
+    """The back end for new values in the same pattern. It shares the old one's factor."""
+    return kkt._replace(P=P, C_data=C.data)
+
+
+class _Work(NamedTuple):
+    """The vectors that `convexity.is_convex` works in."""
+
+    d: Floats
+    weight: Floats
+    rhs: Floats
+    pull: Floats
+
+
+def is_convex(P: Csr) -> bool:
+    """The test of `core.convexity`, with a factor only of the rows that could fail it."""
+    n = len(P.indptr) - 1
+    diagonal, alone = np.empty(n), np.empty(n, np.bool_)
+    if _is_dominant(P, diagonal, alone):
+        return True
+    no_rows = Csr(P.indptr[:1], P.indices[:0], P.data[:0])
+    kkt = Sparse(P, no_rows.data, *analyse(P, no_rows, alone, factors=1))
+    return _is_convex(kkt, diagonal, np.empty((4, n)))
+
+
+@entry
+def _is_dominant(P: Csr, diagonal: Floats, alone: NDArray[np.bool_]) -> bool:
+    """Whether Gershgorin's discs prove convexity. Also finds the rows that are convex `alone`."""
+    short_loops()
+    start, columns, values, dominant = at(P.indptr, 0), at(P.indices, 0), at(P.data, 0), True
+    for i in range(len(diagonal)):
+        own = others = 0.0
+        for e in range(start[i], start[i + 1]):
+            own += values[e] * (columns[e] == i)
+            others += abs(values[e]) * (columns[e] != i)
+        dominant &= others <= (1.0 + convexity.TOLERANCE) * own
+        diagonal[i], alone[i] = own, (others == 0.0) & (own >= 0.0)
+    return dominant
+
+
+@entry
+def _is_convex(kkt: Sparse, diagonal: Floats, work: Floats) -> bool:
+    return convexity.is_convex(kkt, diagonal, _Work(work[0], work[1], work[2], work[3]))
 
 
 @implements(factor, Sparse)

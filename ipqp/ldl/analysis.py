@@ -18,7 +18,7 @@ TYPICAL_FACTORS = 15  # In an interior-point solve.
 # and the part of the multiplications that it can be expected to save.
 RIVALS = (
     (partial(minimum_degree, by_fill=True), 400, 60, 0.2),
-    (nested_dissection, 3000, 600, 0.4),
+    (nested_dissection, 1000, 400, 0.3),
 )
 
 

@@ -19,19 +19,21 @@ DENSE = 10.0
 # A list is long if it has this many members more than the pivot has neighbours.
 LONG = 8
 STALE = -1  # In place of a variable's number of elements.
-WORK_ROWS = 12
+WORK_ROWS = 13
 
 
-def minimum_degree(graph: Graph, by_fill: bool = False) -> Indices:
+def minimum_degree(graph: Graph, by_fill: bool = False, stage: Indices | None = None) -> Indices:
     """The nodes that are present, in an order of elimination that makes little fill.
 
     `by_fill` ranks them by approximate mean fill, not by degree (Rothberg and Eisenstat, SIAM J.
-    Matrix Anal. 19, 1998). That is better on meshes and worse on bands.
+    Matrix Anal. 19, 1998). That is better on meshes and worse on bands. With a `stage` for each
+    node, those of a lower stage go first.
     """
     size = len(graph.nodes)
     order = np.empty(graph.present, np.int32)
     pools = np.empty((2, 3 * int(graph.start[-1]) // 2 + 2 * size + 1), np.int32)
     work, stamps = np.empty((WORK_ROWS, size + 1), np.int32), np.empty((2, size), np.int64)
+    work[-1, :size] = 0 if stage is None else stage
     _eliminate(graph.start, graph.neighbours, graph.nodes, order, pools, work, stamps, by_fill)
     return order
 
@@ -92,6 +94,8 @@ def _eliminate(
     bucket = at(work, 7 * stride)
     # Rings of variables by degree; the ring of degree k starts at the extra node size + k.
     after, before = at(work, 8 * stride), at(work, 10 * stride)
+    # A variable of a later stage waits in a ring of its own.
+    stage, current = at(work, 12 * stride), 0
     # For an element e, stamp[e] - now is its weight outside the new one; zero means absorbed.
     stamp, now = at(stamps, 0), 2
     seen, visit = at(stamps, size), 0
@@ -101,6 +105,7 @@ def _eliminate(
         fused[i] = i
         bucket[i] = heir[i] = -1
         after[size + i] = before[size + i] = size + i
+    after[2 * size] = 0  # Ends the search for the lowest ring.
     dense, total = DENSE * np.sqrt(present), present
     for t in range(present):
         i = nodes[t]
@@ -119,7 +124,9 @@ def _eliminate(
                 pool[free] = j
                 free += weight[j]
             degree[i] = length[i] = free - start[i]
-            _link(after, before, size + degree[i], np.int64(i))
+            after[i] = before[i] = i
+            if stage[i] == 0:
+                _link(after, before, size + degree[i], np.int64(i))
     mask = 1
     while 2 * mask <= size:
         mask *= 2
@@ -129,6 +136,12 @@ def _eliminate(
     while done < total:
         while after[size + lowest] >= size:
             lowest += 1
+        if lowest == size:
+            current, lowest = current + 1, 0
+            for i in range(size):
+                if weight[i] and stage[i] == current:
+                    _link(after, before, size + degree[i], i)
+            continue
         pivot = np.int64(after[size + lowest])
         after[size + lowest], before[after[pivot]] = after[pivot], size + lowest
 
@@ -276,6 +289,7 @@ def _eliminate(
                             if q == stop:
                                 weight[i] += weight[j]
                                 weight[j] = length[j] = 0
+                                stage[i] = min(stage[i], stage[j])
                                 fused[i], fused[j] = fused[j], fused[i]
                         j = after[j]
                 i = after[i]
@@ -294,8 +308,11 @@ def _eliminate(
                         key = np.int64(np.sqrt(max(key * key - joined * joined, 0) / weight[i]))
                 else:
                     key = degree[i] = max(degree[i] - eliminated, reach - weight[i])
-                _link(after, before, size + key, np.int64(i))
-                lowest = min(lowest, key)
+                if stage[i] <= current:
+                    _link(after, before, size + key, np.int64(i))
+                    lowest = min(lowest, key)
+                else:
+                    after[i] = before[i] = i
                 pool[kept] = i
                 kept += 1
         start[pivot], length[pivot], degree[pivot], free = first, kept - first, reach, kept
