@@ -17,7 +17,7 @@ from ipqp.ldl.layout import Ldl
 from ipqp.ldl.numeric import factorize
 from ipqp.ldl.pointer import at, short_loops
 from ipqp.ldl.substitution import substitute
-from ipqp.native.jit import Floats, entry, implements
+from ipqp.native.jit import Floats, Unchecked, implements
 
 
 class Sparse(NamedTuple):
@@ -55,14 +55,14 @@ def is_convex(P: Csr) -> bool:
     """The test of `core.convexity`, with a factor only of the rows that could fail it."""
     n = len(P.indptr) - 1
     diagonal, alone = np.empty(n), np.empty(n, np.bool_)
-    if _is_dominant(P, diagonal, alone):
+    if _is_dominant[None](P, diagonal, alone):
         return True
     no_rows = Csr(P.indptr[:1], P.indices[:0], P.data[:0])
     kkt = Sparse(P, no_rows.data, *analyse(P, no_rows, alone, factors=1))
-    return _is_convex(kkt, diagonal, np.empty((4, n)))
+    return _is_convex[None](kkt, diagonal, np.empty((4, n)))
 
 
-@entry
+@Unchecked
 def _is_dominant(P: Csr, diagonal: Floats, alone: NDArray[np.bool_]) -> bool:
     """Whether Gershgorin's discs prove convexity. Also finds the rows that are convex `alone`."""
     short_loops()
@@ -77,7 +77,7 @@ def _is_dominant(P: Csr, diagonal: Floats, alone: NDArray[np.bool_]) -> bool:
     return dominant
 
 
-@entry
+@Unchecked
 def _is_convex(kkt: Sparse, diagonal: Floats, work: Floats) -> bool:
     return convexity.is_convex(kkt, diagonal, _Work(work[0], work[1], work[2], work[3]))
 

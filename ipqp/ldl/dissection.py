@@ -29,7 +29,9 @@ def nested_dissection(graph: Graph) -> Indices:
     whole = Weighted(graph.start, graph.neighbours[:edges], ones[:edges], ones[: len(degree)])
     stage, smallest = np.zeros(len(degree), np.int32), max(len(nodes) // PARTS, SMALLEST_PART)
 
-    def dissect(parent: Weighted, chosen: Indices, names: Indices, depth: int, methods: list[Method]) -> None:
+    def dissect(
+        parent: Weighted, chosen: Indices, names: Indices, depth: int, methods: list[Method]
+    ) -> None:
         if len(chosen) <= smallest or depth == MAX_DEPTH:
             return
         part = contract(parent, np.repeat(chosen.astype(np.int32), 2).reshape(-1, 2))[0]

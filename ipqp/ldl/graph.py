@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ipqp.core.rows import Csr
 from ipqp.ldl.pointer import Indices, at
-from ipqp.native.jit import entry
+from ipqp.native.jit import Unchecked
 
 # The minimum-degree pool, which is indexed by 32-bit integers, is a few times the graph's size.
 MAX_SIZE = 2**29
@@ -39,13 +39,13 @@ def kkt_graph(P: Csr, C: Csr, absent: NDArray[np.bool_]) -> Graph:
     neighbours, source = np.empty(edges, np.int32), np.empty(edges, np.int32)
     diagonal, nodes = np.empty(size, np.int32), np.empty(size, np.int32)
     flags = absent.view(np.uint8)
-    present = _connect(
+    present = _connect[None](
         P.indptr, P.indices, C.indptr, C.indices, flags, start, neighbours, source, diagonal, nodes
     )
     return Graph(start[:-1], neighbours, source, diagonal, nodes, present)
 
 
-@entry
+@Unchecked
 def _connect(
     p_start: NDArray[np.uint32],
     p_columns: NDArray[np.uint32],

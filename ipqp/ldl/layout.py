@@ -10,7 +10,7 @@ from ipqp.ldl.schedule import one_task, share, threads_for
 from ipqp.ldl.simd import LANES, TILE, to_boundary
 from ipqp.ldl.supernodes import MAX_WIDTH, Grouping, stride_of
 from ipqp.memory import require
-from ipqp.native.jit import Floats, Ints, entry
+from ipqp.native.jit import Floats, Ints, Unchecked
 
 # A panel's record: its first column; where its row numbers, values, updates and entries of the
 # matrix start; how many rows it has, its own columns included; the distance between its columns
@@ -18,7 +18,7 @@ from ipqp.native.jit import Floats, Ints, entry
 FIRST, ROWS, VALUES, UPDATES, ENTRIES, HEIGHT, STRIDE, PARENT = range(8)
 RECORD = 8
 # The threads' counters in `signals`. A flag for each panel follows.
-STARTED, FINISHED, CLAIMED, BROKEN, FLAGS = 0, 1, 2, 3, 16
+STARTED, CLAIMED, BROKEN, FLAGS = 0, 1, 2, 16
 MAX_SPARSE_ENTRIES = 2**30
 
 
@@ -65,7 +65,7 @@ def lay_out(graph: Graph, grouping: Grouping, positive: int) -> Ldl:
     updates, entries = np.empty(2 * panel_rows, np.int32), np.empty(2 * (n_entries + n), np.int32)
     panels, values = np.zeros((grouping.panels + 1, RECORD), np.int64), np.empty(n_values)
     work = np.empty((4, len(order) + 1), np.int32)
-    tallest, n_updates, n_entries = _fill(
+    tallest, n_updates, n_entries = _fill[None](
         *graph[:4], order, grouping.parent, grouping.height,
         start, rows, row_start, crossings, panels, updates, entries, values, work,
     )  # fmt: skip
@@ -87,7 +87,7 @@ def lay_out(graph: Graph, grouping: Grouping, positive: int) -> Ldl:
     )  # fmt: skip
 
 
-@entry
+@Unchecked
 def _fill(
     graph_start: Indices,
     graph_neighbours: Indices,

@@ -12,7 +12,7 @@ import numpy as np
 
 from ipqp.ldl.graph import Graph
 from ipqp.ldl.pointer import Indices, Pointer, at, short_loops
-from ipqp.native.jit import Ints, entry, kernel
+from ipqp.native.jit import Ints, Unchecked, kernel
 
 # A node with more than DENSE * sqrt(nodes) neighbours is set aside and ordered last.
 DENSE = 10.0
@@ -34,7 +34,9 @@ def minimum_degree(graph: Graph, by_fill: bool = False, stage: Indices | None = 
     pools = np.empty((2, 3 * int(graph.start[-1]) // 2 + 2 * size + 1), np.int32)
     work, stamps = np.empty((WORK_ROWS, size + 1), np.int32), np.empty((2, size), np.int64)
     work[-1, :size] = 0 if stage is None else stage
-    _eliminate(graph.start, graph.neighbours, graph.nodes, order, pools, work, stamps, by_fill)
+    _eliminate[None](
+        graph.start, graph.neighbours, graph.nodes, order, pools, work, stamps, by_fill
+    )
     return order
 
 
@@ -69,7 +71,7 @@ def _refresh(
     return elements, kept
 
 
-@entry
+@Unchecked
 def _eliminate(
     graph_start: Indices,
     graph_neighbours: Indices,

@@ -11,7 +11,6 @@ from ipqp.ldl.layout import (
     BROKEN,
     CLAIMED,
     ENTRIES,
-    FINISHED,
     FIRST,
     FLAGS,
     HEIGHT,
@@ -37,7 +36,7 @@ from ipqp.ldl.simd import (
     to_boundary,
 )
 from ipqp.ldl.supernodes import MAX_WIDTH
-from ipqp.ldl.threads import post, starter, take, wait
+from ipqp.ldl.threads import add, post, team, wait
 from ipqp.native.jit import Floats, kernel
 
 # Each of these is relative to the sum of the magnitudes of a pivot's terms.
@@ -58,9 +57,7 @@ def factorize(ldl: Ldl, first: Floats, second: Floats, d: Floats) -> bool:
     signals = at(ldl.signals, 0)
     for i in range(len(ldl.signals)):
         signals[i] = 0
-    threads = 1 + _start_factoring(len(ldl.slots) - 1, ldl, first, second, at(d, 0))
-    _factor_panels(ldl, first, second, at(d, 0))
-    wait(at(signals, FINISHED), threads)
+    _factor_together(len(ldl.slots), (ldl, first, second, at(d, 0)))
     return signals[BROKEN] == 0
 
 
@@ -68,20 +65,19 @@ def factorize(ldl: Ldl, first: Floats, second: Floats, d: Floats) -> bool:
 def _factor_panels(ldl: Ldl, first: Floats, second: Floats, d: Pointer) -> None:
     short_loops()
     signals = at(ldl.signals, 0)
-    thread = take(at(signals, STARTED))
+    thread = add(signals, STARTED, 1)
     while True:
-        task = take(at(signals, CLAIMED))
+        task = add(signals, CLAIMED, 1)
         if task >= len(ldl.tasks) - 1:
             break
         for t in range(ldl.tasks[task], ldl.tasks[task + 1]):
             s = np.int64(ldl.queue[t])
             if signals[BROKEN] or not _factor_panel(ldl, first, second, d, s, thread):
-                post(at(signals, BROKEN), 1)
-            post(at(signals, FLAGS + s), 1)
-    take(at(signals, FINISHED))
+                post(signals, BROKEN, 1)
+            post(signals, FLAGS + s, 1)
 
 
-_start_factoring = starter(_factor_panels)
+_factor_together = team(_factor_panels)
 
 
 @kernel
@@ -181,7 +177,7 @@ def _factor_panel(ldl: Ldl, low: Floats, high: Floats, d: Pointer, s: int, threa
         for t in range(count):
             relative[t] = slot[source_rows[t]]
             columns += relative[t] < width
-        wait(at(ldl.signals, FLAGS + ldl.updates[2 * u]), 1)
+        wait(at(ldl.signals, FLAGS), np.int64(ldl.updates[2 * u]), 1)
         _subtract(
             block, stride, relative, count, columns, at(L, source[VALUES] + skip), source[STRIDE],
             at(D, source[FIRST]), source[RECORD + FIRST] - source[FIRST], magnitude,

@@ -15,7 +15,7 @@ from ipqp.native.jit import Ints
 MAX_THREADS = 8
 TASKS_PER_THREAD = 12
 # Nanoseconds of work that repay starting a thread, and that it takes to hand a panel to another.
-WORK_PER_THREAD, HANDOVER = 3e5, 2e3
+WORK_PER_THREAD, HANDOVER = 5e5, 2e3
 
 
 def threads_for(work: float) -> int:

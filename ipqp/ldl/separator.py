@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipqp.ldl.pointer import Indices, Pointer, at, short_loops
-from ipqp.native.jit import Ints, entry, kernel
+from ipqp.native.jit import Ints, Unchecked, kernel
 
 SEPARATOR = 2  # The sides are 0 and 1.
 COARSEST = 120  # Nodes.
@@ -31,7 +31,7 @@ def contract(graph: Weighted, pairs: Indices) -> tuple[Weighted, Indices]:
     n, room = len(pairs), len(graph.neighbours)
     new = Weighted(*(np.empty(size, np.int32) for size in (n + 1, room, room, n)))
     label = np.full(len(graph.weight), -1, np.int32)
-    edges = _contract(graph, pairs, label, np.full(n, -1, np.int32), new)
+    edges = _contract[None](graph, pairs, label, np.full(n, -1, np.int32), new)
     return new._replace(neighbours=new.neighbours[:edges], strength=new.strength[:edges]), label
 
 
@@ -39,7 +39,7 @@ def level_cut(graph: Weighted, seed: int = 0, searches: int = 2) -> tuple[float,
     """A cut's cost and each node's side. Each search starts where the one before it ended."""
     side, queue = np.empty((2, len(graph.weight)), np.int32)
     for _ in range(searches):
-        seed = _search(graph, seed, side, queue)
+        seed = _search[None](graph, seed, side, queue)
     return _improve(graph, side)
 
 
@@ -49,7 +49,7 @@ def multilevel_cut(graph: Weighted) -> tuple[float, Indices]:
     if n > COARSEST:
         pairs = np.empty((n, 2), np.int32)
         visits = np.random.default_rng(n).permutation(n).astype(np.int32)
-        count = _match(graph, visits, np.full(n, -1, np.int32), pairs)
+        count = _match[None](graph, visits, np.full(n, -1, np.int32), pairs)
         if count < 0.9 * n:
             coarse, label = contract(graph, pairs[:count])
             return _improve(graph, multilevel_cut(coarse)[1][label])
@@ -59,10 +59,10 @@ def multilevel_cut(graph: Weighted) -> tuple[float, Indices]:
 def _improve(graph: Weighted, side: Indices) -> tuple[float, Indices]:
     n = len(side)
     heap = np.empty(2 * n + len(graph.neighbours) + 2, np.int64)
-    return _refine(graph, side, np.empty((3, n + 1), np.int32), heap), side
+    return _refine[None](graph, side, np.empty((3, n + 1), np.int32), heap), side
 
 
-@entry
+@Unchecked
 def _match(graph: Weighted, visits: Indices, mates: Indices, pairs: Indices) -> int:
     """Pair each node with its most strongly tied free neighbour, or with itself."""
     short_loops()
@@ -85,7 +85,7 @@ def _match(graph: Weighted, visits: Indices, mates: Indices, pairs: Indices) -> 
     return count
 
 
-@entry
+@Unchecked
 def _contract(old: Weighted, pairs: Indices, labels: Indices, spots: Indices, new: Weighted) -> int:
     short_loops()
     start, label, spot = at(old.start, 0), at(labels, 0), at(spots, 0)
@@ -109,7 +109,7 @@ def _contract(old: Weighted, pairs: Indices, labels: Indices, spots: Indices, ne
     return edges
 
 
-@entry
+@Unchecked
 def _search(graph: Weighted, seed: int, sides: Indices, queues: Indices) -> int:
     """Cut along the front of a breadth-first search where that costs least. Returns its end."""
     short_loops()
@@ -157,7 +157,7 @@ def _push(heap: Pointer, size: int, key: int) -> int:
     return size + 1
 
 
-@entry
+@Unchecked
 def _refine(graph: Weighted, sides: Indices, work: Indices, heaps: Ints) -> float:
     """Shrink the separator, and return the cut's cost.
 

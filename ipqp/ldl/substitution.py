@@ -8,7 +8,6 @@ import numpy as np
 
 from ipqp.ldl.layout import (
     CLAIMED,
-    FINISHED,
     FIRST,
     FLAGS,
     HEIGHT,
@@ -22,7 +21,7 @@ from ipqp.ldl.layout import (
 )
 from ipqp.ldl.pointer import Pointer, at, short_loops
 from ipqp.ldl.simd import LANES, add_to_lane, load, minus_product, prefetch, splat, store, total
-from ipqp.ldl.threads import post, starter, take, wait
+from ipqp.ldl.threads import add, post, team, wait
 from ipqp.native.jit import Floats, kernel
 
 FORWARD_DONE, BACKWARD_DONE = 1, 2
@@ -47,9 +46,7 @@ def substitute(ldl: Ldl, v: Floats) -> None:
         signals = at(ldl.signals, 0)
         for i in range(len(ldl.signals)):
             signals[i] = 0
-        threads = 1 + _start_solving(ldl.solve_threads - 1, ldl, inverse, out)
-        _solve_panels(ldl, inverse, out)
-        wait(at(signals, FINISHED), threads)
+        _solve_together(ldl.solve_threads, (ldl, inverse, out))
     for j in range(sparse - 1, -1, -1):
         unknown = x[j] * inverse[j]
         for q in range(start[j], start[j + 1]):
@@ -68,7 +65,7 @@ def _solve_panels(ldl: Ldl, inverse: Pointer, out: Pointer) -> None:
     L, x, flags = at(ldl.values, 0), at(inverse, len(ldl.row_start) - 1), at(ldl.signals, FLAGS)
     tasks, queue, panels = at(ldl.tasks, 0), at(ldl.queue, 0), at(ldl.panels, 0)
     while True:
-        claim = take(at(ldl.signals, CLAIMED))
+        claim = add(ldl.signals, CLAIMED, 1)
         if claim >= 2 * n_tasks:
             break
         forward = claim < n_tasks
@@ -85,7 +82,7 @@ def _solve_panels(ldl: Ldl, inverse: Pointer, out: Pointer) -> None:
                 for j in range(width):
                     local[j] = x[first + j]
                 for u in range(panel[UPDATES], panel[RECORD + UPDATES]):
-                    wait(at(flags, updates[2 * u]), FORWARD_DONE)
+                    wait(flags, np.int64(updates[2 * u]), FORWARD_DONE)
                     source = at(panels, RECORD * updates[2 * u])
                     spare = (source[RECORD + FIRST] - source[FIRST]) * source[STRIDE]
                     given, source_rows = at(L, source[VALUES] + spare), at(rows, source[ROWS])
@@ -94,11 +91,11 @@ def _solve_panels(ldl: Ldl, inverse: Pointer, out: Pointer) -> None:
                             break
                         local[source_rows[i] - first] += given[i]
                 _forward(block, width, height, stride, local)
-                post(at(flags, s), FORWARD_DONE)
+                post(flags, s, FORWARD_DONE)
             else:
-                wait(at(flags, s), FORWARD_DONE)
+                wait(flags, s, FORWARD_DONE)
                 if panel[PARENT] < n_panels:
-                    wait(at(flags, panel[PARENT]), BACKWARD_DONE)
+                    wait(flags, panel[PARENT], BACKWARD_DONE)
                 for j in range(width):
                     local[j] *= inverse[first + j]
                 for i in range(width, height):
@@ -106,11 +103,10 @@ def _solve_panels(ldl: Ldl, inverse: Pointer, out: Pointer) -> None:
                 _backward(block, width, height, stride, local)
                 for j in range(width):
                     x[first + j] = out[order[first + j]] = local[j]
-                post(at(flags, s), BACKWARD_DONE)
-    take(at(ldl.signals, FINISHED))
+                post(flags, s, BACKWARD_DONE)
 
 
-_start_solving = starter(_solve_panels)
+_solve_together = team(_solve_panels)
 
 
 @kernel

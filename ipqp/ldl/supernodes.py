@@ -13,7 +13,7 @@ import numpy as np
 from ipqp.ldl.pointer import Indices, at, short_loops
 from ipqp.ldl.simd import LANES
 from ipqp.ldl.tree import Tree
-from ipqp.native.jit import Floats, entry, kernel
+from ipqp.native.jit import Floats, Unchecked, kernel
 
 MAX_WIDTH = 96  # A tile's rows of a panel this wide stay in the first-level cache.
 
@@ -51,8 +51,8 @@ def group_columns(tree: Tree) -> Grouping:
     n = len(tree.order)
     order, parent, height = np.empty((3, n), np.int32)
     work, costs = np.zeros((WORK_ROWS, n + 1), np.int32), np.empty((3, n))
-    _merge(tree.parent, tree.count, work, costs)
-    totals = _number(tree.order, tree.parent, tree.count, work, order, parent, height)
+    _merge[None](tree.parent, tree.count, work, costs)
+    totals = _number[None](tree.order, tree.parent, tree.count, work, order, parent, height)
     return Grouping(order, parent, height, *totals)
 
 
@@ -75,7 +75,7 @@ def _panel_cost(below: float) -> float:
     return PANEL + SOLVES * SOLVE_PANEL + below * (SOLVES * SOLVE_PANEL_ROW + 0.5 * SCATTER * below)
 
 
-@entry
+@Unchecked
 def _merge(tree_parent: Indices, tree_count: Indices, work: Indices, costs: Floats) -> None:
     """Give each column an owner: itself, a later column of its panel, or SPARSE."""
     short_loops()
@@ -139,7 +139,7 @@ def _merge(tree_parent: Indices, tree_count: Indices, work: Indices, costs: Floa
         as_sparse[p], hanging[p], waste[p] = sparse, hung, wasted
 
 
-@entry
+@Unchecked
 def _number(
     tree_order: Indices,
     tree_parent: Indices,

@@ -6,7 +6,7 @@ import numpy as np
 
 from ipqp.ldl.graph import Graph
 from ipqp.ldl.pointer import Indices, at
-from ipqp.native.jit import entry
+from ipqp.native.jit import Unchecked
 
 WORK_ROWS = 6
 
@@ -26,11 +26,13 @@ def elimination_tree(graph: Graph, order: Indices) -> Tree:
     """Analyse `order`, in time nearly linear in the size of the graph whatever the fill."""
     postorder, parent, count = np.empty((3, len(order) + 1), np.int32)
     work = np.empty((WORK_ROWS, len(graph.nodes) + 1), np.int32)
-    entries, products = _grow(graph.start, graph.neighbours, order, postorder, parent, count, work)
+    entries, products = _grow[None](
+        graph.start, graph.neighbours, order, postorder, parent, count, work
+    )
     return Tree(postorder[:-1], parent[:-1], count[:-1], entries, products)
 
 
-@entry
+@Unchecked
 def _grow(
     graph_start: Indices,
     graph_neighbours: Indices,
