@@ -1,0 +1,29 @@
+"""The problem under every kernel estimator: keep linear functionals of a fit within limits.
+
+This interface is provisional: it may change between releases.
+"""
+
+from ipqp.tube.gram import BorderedGram, Gram, SumGram
+from ipqp.tube.kernels import Kernel, as_points
+from ipqp.tube.problem import ConflictError, Loss, Rows, Solution, StallError
+from ipqp.tube.rounds import solve
+from ipqp.tube.sources import FunctionGram, MatrixGram, PointGram, call_kernel, pick
+
+__all__ = [
+    "BorderedGram",
+    "ConflictError",
+    "FunctionGram",
+    "Gram",
+    "Kernel",
+    "Loss",
+    "MatrixGram",
+    "PointGram",
+    "Rows",
+    "Solution",
+    "StallError",
+    "SumGram",
+    "as_points",
+    "call_kernel",
+    "pick",
+    "solve",
+]

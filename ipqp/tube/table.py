@@ -1,0 +1,149 @@
+"""Checks a caller's rows, fuses the identical ones, and packs them for `conditions`."""
+
+import numpy as np
+
+from ipqp.native.jit import Floats, Ints
+from ipqp.tube.conditions import (
+    LOWER,
+    LOWER_CAP,
+    LOWER_COST,
+    OFFSET,
+    STIFFNESS,
+    UPPER,
+    UPPER_CAP,
+    UPPER_COST,
+)
+from ipqp.tube.duplicates import first_copies
+from ipqp.tube.gram import Gram
+from ipqp.tube.problem import ConflictError, Loss, Rows
+
+LIMITS = slice(LOWER, UPPER + 1)
+COSTS = slice(LOWER_COST, UPPER_COST + 1)
+CAPS = slice(LOWER_CAP, UPPER_CAP + 1)
+SNAP = 1e-13  # A relative difference this small is rounding.
+
+
+class Table:
+    """A problem's rows in standard form.
+
+    `lines` is the table of `conditions` and `r` the power in its I(a). The limits are measured from
+    the intercept `shift`, so that a large constant in the targets costs no accuracy, and `spread` is
+    their typical size. The first of some identical rows carries all their costs; the rest, none.
+    """
+
+    def __init__(self, gram: Gram, rows: Rows, loss: Loss) -> None:
+        self.lines = lines = np.zeros((STIFFNESS + 1, gram.size))
+        for name, line in zip(
+            Rows._fields, (LOWER, UPPER, LOWER_COST, UPPER_COST, OFFSET), strict=True
+        ):
+            field = getattr(rows, name)
+            if np.shape(field) != (gram.size,):
+                raise ValueError(f"{name} must have shape {(gram.size,)}, not {np.shape(field)}")
+            lines[line] = field
+        _check(lines)
+        limits, costs, offset = lines[LIMITS], lines[COSTS], lines[OFFSET]
+        costs[np.isinf(limits)] = 0.0
+        self.hard = np.isinf(costs).any(axis=0)
+        self.has_intercept = bool(offset.any())
+
+        stiffness, self.r, capped = _shape(loss)
+        lossy = slice(loss.rows)
+        lines[CAPS] = costs
+        if stiffness:
+            lines[STIFFNESS, lossy] = np.where(self.hard[lossy], 0.0, stiffness)
+        if not capped:
+            lines[CAPS][(costs > 0) & (lines[STIFFNESS] > 0)] = np.inf
+
+        plain = limits[(costs > 0) & (offset == 1.0)]
+        self.shift = (
+            float(np.partition(plain, len(plain) // 2)[len(plain) // 2]) if len(plain) else 0.0
+        )
+        if len(plain) and abs(self.shift) <= plain.max() - plain.min():
+            self.shift = 0.0
+        limits -= self.shift * offset
+        sizes = plain - plain.mean() if len(plain) else limits[costs > 0]
+        self.spread = float(abs(sizes).sum() / max(len(sizes), 1)) or 1.0
+        self.unit = min(self.spread * float(costs.max(initial=0.0)), self.spread**2, 1.0)
+
+        self._first: Ints | None = None
+        if gram.first_copy is not None:
+            self._fuse(gram.first_copy)
+
+    def _fuse(self, points: Ints) -> None:
+        lines = self.lines
+        names = np.where(self.hard, -1 - np.arange(len(points)), points)
+        self._first = first = first_copies(
+            np.column_stack([names, lines[[LOWER, UPPER, OFFSET, STIFFNESS]].T])
+        )
+        own = lines[COSTS].copy()
+        for line in (LOWER_COST, UPPER_COST, LOWER_CAP, UPPER_CAP):
+            lines[line] = np.bincount(first, lines[line], len(first))
+        self._own, self._total = own, lines[COSTS][:, first]
+
+    def split(self, beta: Floats) -> Floats:
+        """Share each fused coefficient among its rows, in proportion to their costs."""
+        if self._first is None:
+            return beta
+        beta = beta[self._first]
+        own, total = (np.where(beta > 0, *costs) for costs in (self._own, self._total))
+        shared = own != total
+        beta[shared] = beta[shared] / total[shared] * own[shared]
+        return beta
+
+    def adopt(self, start: Floats | None) -> Floats:
+        """Coefficients near `start` that are within their caps and meet the equality."""
+        lines, n = self.lines, self.lines.shape[1]
+        if start is None:
+            return np.zeros(n)
+        beta = np.array(start, dtype=np.float64)
+        if beta.shape != (n,) or not np.isfinite(beta).all():
+            raise ValueError(f"start must be {n} finite numbers")
+        if self._first is not None:
+            beta = np.bincount(self._first, beta, n)
+        beta = self.snap(beta)
+        terms = lines[OFFSET] * beta
+        surplus = terms.sum()
+        if abs(surplus) > SNAP * abs(terms).sum():
+            # Give up the smallest terms of the surplus's sign, so that few rows leave their bounds.
+            givers = np.flatnonzero(terms * surplus > 0)
+            givers = givers[np.argsort(abs(terms[givers]), kind="stable")]
+            kept = np.cumsum(abs(terms[givers])) - abs(surplus)
+            beta[givers] *= np.clip(kept / abs(terms[givers]), 0.0, 1.0)
+        return beta
+
+    def snap(self, beta: Floats) -> Floats:
+        """`beta` with all that is beyond a cap, or short of it by rounding, on that cap."""
+        high, low = self.lines[LOWER_CAP], -self.lines[UPPER_CAP]
+        return np.where(
+            beta >= high * (1 - SNAP), high, np.where(beta <= low * (1 - SNAP), low, beta)
+        )
+
+
+def _check(lines: Floats) -> None:
+    lower, upper = lines[LIMITS]
+    if not (lines[COSTS] >= 0).all():
+        raise ValueError("costs must not be negative or NaN")
+    if not np.isfinite(lines[OFFSET]).all():
+        raise ValueError("offsets must be finite")
+    if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+        crossed = np.flatnonzero((lower > upper) & np.isinf(lines[COSTS]).all(axis=0))
+        if len(crossed):
+            raise ConflictError(crossed[:1], np.zeros(1))
+        raise ValueError("each row needs lower <= upper, lower < inf and upper > -inf, and no NaN")
+
+
+def _shape(loss: Loss) -> tuple[float, float, bool]:
+    """A loss's stiffness, its power r in the dual, and whether costs cap the coefficients."""
+    match loss.name:
+        case "linear":
+            return 0.0, 2.0, True
+        case "squared":
+            return 0.5, 2.0, False
+        case "huber" if 0 < loss.delta < np.inf:
+            return float(loss.delta), 2.0, True
+        case "power" if 1 < loss.power < np.inf:
+            return 1.0, loss.power / (loss.power - 1.0), False
+    raise ValueError(
+        f'the loss must be "linear", "squared", "huber" with delta > 0 or "power" with power > 1, '
+        f"not {loss}"
+    )
