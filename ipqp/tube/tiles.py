@@ -69,7 +69,7 @@ def _tile(terms: int, panels: Any, at: int, centres: Any, j: int) -> Any:
 @kernel
 def _choose_terms(form: Form, Y: Floats, columns: Ints, origin: Floats, single: bool) -> int:
     """The cheapest sum that is accurate near these centres. Sets the origin to measure from."""
-    family, gamma = form[:2]
+    family, gamma, _, _ = form
     m, d = len(columns), len(origin)
     if family > LAPLACIAN:
         return PRODUCTS
