@@ -92,6 +92,7 @@ def assess(
         linear += q * v[j]
         terms += (own + abs(q)) * abs(v[j])
 
+    reach = 1.0 if info.any_point else max(info.primal_size, 1.0)
     support = primal = primal_error = merit = dual_size = 0.0
     for k in range(N):
         violation = max(e.lo[k] - v[k], v[k] - e.hi[k])
@@ -101,7 +102,7 @@ def assess(
                 size = min(size, abs(v[k]) + 100 * e.unit[k])
             primal = max(primal, violation)
             primal_error = max(primal_error, violation / e.unit[k])
-            merit = max(merit, violation / _tolerance(settings, size, e.unit[k], size))
+            merit = max(merit, violation / _tolerance(settings, size, e.unit[k] * reach, size))
         if w[k] != 0.0:
             term = w[k] * (e.hi[k] if w[k] > 0.0 else e.lo[k])
             support += term
@@ -112,7 +113,7 @@ def assess(
 
     objective = quadratic / 2 + linear + info.offset
     gap = quadratic + linear + support
-    gap_tolerance = _tolerance(settings, abs(objective), info.cost, terms)
+    gap_tolerance = _tolerance(settings, abs(objective), min(info.cost, terms + 1e-4 * info.cost), terms)
     optimality = max(
         abs(gap) / gap_tolerance,
         dual / _tolerance(settings, dual_terms, np.inf, curvature + dual_terms),

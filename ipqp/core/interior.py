@@ -81,7 +81,7 @@ def predict_and_correct(
             if stage == 1:
                 info.careful = steps > 0
                 if not error < info.t[21] or (steps > 2 and not info.exact):
-                    destabilised(info)
+                    destabilised(info, False)
                     if not error < info.t[22]:
                         info.step = 0.0
                         return True
@@ -97,7 +97,7 @@ def predict_and_correct(
         _step_length(K, s, best.ds, z, best.dz, primal, dual, mu, info),
         _step_length(K, z, best.dz, s, best.ds, dual, primal, mu, info),
     )
-    if info.t[23]:
+    if info.t[23] and info.quadratic and info.dual_error * max(info.primal_size, 1.0) > info.t[23] * info.mu / info.cost:
         primal = dual = min(primal, dual)
     _move(n, e, at, sides, best, primal, dual, guess, info)
     return True
@@ -216,14 +216,6 @@ def _move(
         at.w[k] += dual * along.step[k]
         dw = max(dw, abs(along.step[k]) * e.unit[k])
 
-    # Regularisation leaves part of each residual behind. Use less where that part is large.
-    balance = max(info.dual_size, info.t[4]) / max(info.primal_size, info.t[4])
-    level = info.mu / info.cost
-    if info.rho * balance * dx > info.t[29] * max(info.dual_error, 1e-15):
-        info.rho = max(info.rho * info.t[30], info.t[31])
-    if info.delta * dw / (balance * info.cost) > info.t[29] * max(info.primal_error, 1e-15):
-        info.delta = max(info.delta * info.t[30], info.t[31])
-
     # A side looks active if its slack shrinks faster than its multiplier (El-Bakry, Tapia and
     # Zhang 1994). An entry's sides are neighbours, lower first.
     total, changes, before, held, strength = 0.0, 0, FREE, FREE, 0.0
@@ -239,6 +231,16 @@ def _move(
         sides.s[i], sides.z[i] = s + primal * along.ds[i], z + dual * along.dz[i]
         total += sides.s[i] * sides.z[i]
     info.mu, info.step, info.changes = total / max(K, 1), min(primal, dual), changes
+
+    # Regularisation leaves part of each residual behind. Use less where that part is large.
+    primal_size, dual_size = max(info.primal_size, info.t[4]), max(info.dual_size, info.t[4])
+    level = (info.u[11] * max(info.mu - 2 * info.least_mu, 0.0) + info.u[15] * info.least_mu) / info.cost + 1e-300
+    left = info.rho * dual_size / primal_size * dx
+    info.dual_lag = left / (info.t[29] * info.dual_error + level / primal_size)
+    left = info.delta * primal_size / dual_size * dw / info.cost
+    info.primal_lag = left / (info.t[29] * info.primal_error + level / dual_size)
+    info.rho = max(info.rho / min(max(info.dual_lag * info.u[12], 1.0), info.t[30]), info.t[31])
+    info.delta = max(info.delta / min(max(info.primal_lag * info.u[12], 1.0), info.t[30]), info.t[31])
 
 
 @kernel

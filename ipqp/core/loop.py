@@ -133,7 +133,7 @@ def _set_up(
     info.scaled, info.careful, info.stalls, info.step = True, False, 0, 0.0
     info.merit = info.progress = info.doubt = info.guess_below = np.inf
     info.primal_size = info.dual_size = 1.0
-    info.rho, info.delta, info.floor = info.u[0], info.u[1], 0.0
+    info.rho, info.delta, info.primal_lag, info.dual_lag = info.u[0], info.u[1], 0.0, 0.0
     info.phase, info.changes = START, info.sides
     if info.warm:
         active_set.adopt(problem.C, e, answer, at, trial, info)
@@ -182,7 +182,11 @@ def _judge(
     if errors.merit <= 1.0:
         return
 
-    progress = errors.primal_error + errors.dual_error + info.mu / info.cost
+    info.short_steps = info.short_steps + 1 if info.step < info.u[17] else 0
+    outgrown = max(info.primal_size / info.primal_reach, info.dual_size / info.dual_reach)
+    if info.short_steps >= info.u[18] and outgrown > info.u[19] and info.phase == INTERIOR:
+        info.phase, info.warm = START, 2
+    progress = (errors.primal_error + 1e-13) * (errors.dual_error + 1e-13) * (info.mu / info.cost + 1e-20)
     info.stalls += 1
     if progress < 0.9 * info.progress:
         info.progress, info.stalls = progress, 0
@@ -223,7 +227,7 @@ def _try_active_set(
     info: Info,
 ) -> None:
     """Solve on the guessed active set. Then accept the point, guess again, or give up."""
-    n, floor, exact = len(problem.q), info.floor, info.exact
+    n, rho, delta, exact = len(problem.q), info.rho, info.delta, info.exact
     active_set.settle(n, e, trial, system)
     info.factored = info.factored or factorize(kkt, n, e, trial.held, system, info)
     changes, last = 0, np.inf
@@ -237,7 +241,7 @@ def _try_active_set(
         if repeat == MOST_REPEATS or not info.factored:
             break
         active_set.newton(kkt, n, e, trial, system.rhs)
-    info.floor, info.step = floor, 1.0
+    info.rho, info.delta, info.step = rho, delta, 1.0
 
     if changes == 0 and errors.merit <= min(max(info.merit, SHARP), 1.0):
         _keep(problem, e, trial, errors, answer, info)

@@ -36,13 +36,17 @@ def equilibrate(problem: Problem, e: Entries, system: System, info: Info) -> Non
             nonzeros += values[t] != 0.0
         count[k] = nonzeros
 
+    weight = system.theta
+    for j in range(n):
+        weight[j] = max(1.0, info.u[13] * count[j])
+        count[j] += (weight[j] - 1.0) * (root[j] != 0.0)
     for _ in range(int(info.t[0])):
         slope = curve = 1e-300
         for j in range(n):
             slope += abs(problem.q[j]) * unit[j]
             curve += root[j] * unit[j]
         for j in range(n):
-            total[j] = abs(problem.q[j]) * (slopes / slope) + root[j] * (curves / curve)
+            total[j] = abs(problem.q[j]) * (slopes / slope) + weight[j] * root[j] * (curves / curve)
         for k in range(n, N):
             if count[k] > 0.0:
                 unit[k] = row_dot(problem.C, k - n, unit)[1] / count[k]
@@ -55,7 +59,7 @@ def equilibrate(problem: Problem, e: Entries, system: System, info: Info) -> Non
             if total[j] > 0.0:
                 ratio = count[j] / (total[j] * unit[j])
                 change = max(change, ratio, 1.0 / ratio)
-                unit[j] *= ratio
+                unit[j] *= ratio ** info.u[14]
         if change < info.t[1]:
             break
     for k in range(n, N):
@@ -72,16 +76,21 @@ def gauge(problem: Problem, e: Entries, info: Info) -> None:
     # large it may be, and are often a stand-in for infinity, so they get a geometric mean. The
     # bits of a float are close enough to its logarithm for that.
     forced = forcing = bits = hints = 0.0
-    for k in range(N):
-        if e.kind[k] != LOOSE:
-            lo, hi = e.lo[k] / e.unit[k], e.hi[k] / e.unit[k]
-            if lo > 0.0 or hi < 0.0:
-                forced += max(lo, -hi)
+    for plausible in (1e10, np.inf):
+        for k in range(N):
+            lo, hi = e.lo[k], e.hi[k]
+            limit = max(lo, -hi)
+            nearest = limit if limit > 0.0 else min(-lo if lo else np.inf, hi if hi else np.inf)
+            if e.kind[k] == LOOSE or not 1.0 / plausible < nearest < plausible:
+                continue
+            if limit > 0.0:
+                forced += nearest / e.unit[k]
                 forcing += 1.0
-            elif 0.0 < min(-lo if lo else np.inf, hi if hi else np.inf) < np.inf:
-                hint = min(-lo if lo else np.inf, hi if hi else np.inf)
-                bits += np.float64(hint).view(np.int64)
+            else:
+                bits += np.float64(nearest / e.unit[k]).view(np.int64)
                 hints += 1.0
+        if forcing or hints:
+            break
     slope = curve = slopes = curves = 0.0
     for j in range(n):
         slope += abs(problem.q[j]) * e.unit[j]
@@ -92,7 +101,7 @@ def gauge(problem: Problem, e: Entries, info: Info) -> None:
 
     size = np.int64(bits / hints).view(np.float64) if hints else np.inf
     if slope > 0.0 and curve > 0.0:
-        size = min(size, slope / curve)
+        size = min(size, slope / curve * (n / curves) ** info.u[20])
     if forcing:
         least = forced / forcing
         size = min(max(size, least), info.t[2] * least) if size < np.inf else least
@@ -101,4 +110,5 @@ def gauge(problem: Problem, e: Entries, info: Info) -> None:
     for k in range(N):
         e.unit[k] *= size
     cost = (slope + curve * size) * size
+    info.quadratic = curve > 0.0
     info.cost = cost if cost > 0.0 else 1.0

@@ -125,6 +125,10 @@ INFO = np.dtype(
         # The interior iterate. Errors and sizes are in natural units.
         ("sides", np.int64),
         ("cost", float),  # The natural size of s * z.
+        ("quadratic", np.int64),
+        ("primal_reach", float),
+        ("dual_reach", float),
+        ("short_steps", np.int64),
         ("warm", np.int64),
         ("mu", float),
         ("least_mu", float),
@@ -134,7 +138,8 @@ INFO = np.dtype(
         ("dual_size", float),
         ("rho", float),
         ("delta", float),
-        ("floor", float),  # The least regularisation that has proved stable.
+        ("primal_lag", float),  # How much delta holds the iteration back,
+        ("dual_lag", float),  # and how much rho does.
         ("careful", np.int64),  # Whether solutions have needed refinement.
         ("progress", float),
         ("stalls", np.int64),
@@ -145,7 +150,7 @@ INFO = np.dtype(
         ("patience", np.int64),
         ("guess_below", float),
         ("t", float, 32),
-        ("u", float, 16),
+        ("u", float, 32),
     ]
 )
 

@@ -17,10 +17,13 @@ MOST_REGULARISATION = 1e4
 
 
 @kernel
-def destabilised(info: Info) -> None:
+def destabilised(info: Info, broke: bool) -> None:
     """Respond to a factor that broke down or could not be refined."""
     if info.exact:
-        info.floor = max(info.floor, min(info.rho, info.delta)) * info.t[3]
+        if broke or info.dual_lag <= info.primal_lag * info.u[10]:
+            info.rho *= info.t[3]
+        if broke or info.primal_lag <= info.dual_lag * info.u[10]:
+            info.delta *= info.t[3]
     info.exact = True
 
 
@@ -28,8 +31,8 @@ def destabilised(info: Info) -> None:
 def factorize(kkt: Any, n: int, e: Entries, held: Codes, system: System, info: Info) -> bool:
     """Factor with `system.theta` on the entries that are free, regularising until it works."""
     balance = info.cost * max(info.dual_size, info.t[4]) / max(info.primal_size, info.t[4])
-    while info.floor < MOST_REGULARISATION:
-        rho, delta = max(info.rho, info.floor) * balance, max(info.delta, info.floor) / balance
+    while min(info.rho, info.delta) < MOST_REGULARISATION:
+        rho, delta = info.rho * balance, info.delta / balance
         for j in range(n):
             system.d[j] = system.theta[j] + rho / e.unit[j] ** 2 if held[j] == FREE else np.inf
         for k in range(n, len(e.unit)):
@@ -37,7 +40,7 @@ def factorize(kkt: Any, n: int, e: Entries, held: Codes, system: System, info: I
             system.d[k] = give + delta * e.unit[k] ** 2
         if factor(kkt, system.d, info.exact != 0):
             return True
-        destabilised(info)
+        destabilised(info, True)
     return False
 
 
