@@ -30,11 +30,19 @@ class Sparse(NamedTuple):
     solve_work: float
 
 
-def build(P: Csr, C: Csr, n: int, absent: NDArray[np.bool_] | None = None) -> Sparse:
+def build(
+    P: Csr,
+    C: Csr,
+    n: int,
+    absent: NDArray[np.bool_] | None = None,
+    equalities: NDArray[np.bool_] | None = None,
+) -> Sparse:
     """Order and analyse the matrix. Unknowns marked `absent` stay pinned, and cost nothing."""
     if absent is None:
         absent = np.zeros(n + len(C.indptr) - 1, np.bool_)
-    return Sparse(P, C.data, *analyse(P, C, absent))
+    if equalities is None:
+        equalities = np.ones(len(C.indptr) - 1, np.bool_)
+    return Sparse(P, C.data, *analyse(P, C, absent, equalities))
 
 
 def rebind(kkt: Sparse, P: Csr, C: Csr) -> Sparse:
@@ -58,7 +66,7 @@ def is_convex(P: Csr) -> bool:
     if _is_dominant[None](P, diagonal, alone):
         return True
     no_rows = Csr(P.indptr[:1], P.indices[:0], P.data[:0])
-    kkt = Sparse(P, no_rows.data, *analyse(P, no_rows, alone, factors=1))
+    kkt = Sparse(P, no_rows.data, *analyse(P, no_rows, alone, alone[:0], factors=1))
     return _is_convex[None](kkt, diagonal, np.empty((4, n)))
 
 

@@ -23,13 +23,17 @@ RIVALS = (
 
 
 def analyse(
-    P: Csr, C: Csr, absent: NDArray[np.bool_], factors: int = TYPICAL_FACTORS
+    P: Csr,
+    C: Csr,
+    absent: NDArray[np.bool_],
+    equalities: NDArray[np.bool_],
+    factors: int = TYPICAL_FACTORS,
 ) -> tuple[Ldl, float, float]:
     """Room for the factor of [[P, C'], [C, 0]], and the nanoseconds of a factor and of a solve.
 
     A slower ordering is tried only if that many `factors` are likely to repay it.
     """
-    graph = kkt_graph(P, C, absent)
+    graph = kkt_graph(P, C, absent, equalities)
     tree, edges = elimination_tree(graph, minimum_degree(graph)), int(graph.start[-1])
     for ordering, per_node, per_edge, saving in RIVALS:
         gain = saving * factors * PANEL_PRODUCT * tree.products

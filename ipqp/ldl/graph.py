@@ -26,9 +26,10 @@ class Graph(NamedTuple):
     diagonal: Indices
     nodes: Indices  # Those that are present, and then those that are not.
     present: int
+    credit: Indices  # 1 for a variable, -1 for an equality, 0 for any other row.
 
 
-def kkt_graph(P: Csr, C: Csr, absent: NDArray[np.bool_]) -> Graph:
+def kkt_graph(P: Csr, C: Csr, absent: NDArray[np.bool_], equalities: NDArray[np.bool_]) -> Graph:
     """The graph without the `absent` unknowns, which keep their numbers but have no edges."""
     size, edges = len(absent), len(P.data) + 2 * len(C.data)
     if size + edges > MAX_SIZE:
@@ -42,7 +43,9 @@ def kkt_graph(P: Csr, C: Csr, absent: NDArray[np.bool_]) -> Graph:
     present = _connect[None](
         P.indptr, P.indices, C.indptr, C.indices, flags, start, neighbours, source, diagonal, nodes
     )
-    return Graph(start[:-1], neighbours, source, diagonal, nodes, present)
+    credit = np.ones(size, np.int32)
+    credit[len(P.indptr) - 1 :] = -equalities.view(np.int8)
+    return Graph(start[:-1], neighbours, source, diagonal, nodes, present, credit)
 
 
 @Unchecked

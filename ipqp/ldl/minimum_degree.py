@@ -6,6 +6,10 @@ touches directly. Variables with equal lists are fused into one of greater weigh
 
 A long constraint would have its list read once for each of its variables, at quadratic cost. Such
 a list is left *stale* instead, with a lower bound for its degree, until it is next needed.
+
+An equality's pivot is only the regularisation until some unknown of the problem has been eliminated
+for it, and so small a pivot would wipe out the digits of its neighbours. So each such unknown
+earns a *credit*, which elements carry, and an equality is held back until it can spend one.
 """
 
 import numpy as np
@@ -19,7 +23,9 @@ DENSE = 10.0
 # A list is long if it has this many members more than the pivot has neighbours.
 LONG = 8
 STALE = -1  # In place of a variable's number of elements.
-WORK_ROWS = 13
+# Redundant equalities never get credit. Held back for ever, they would form a dense block.
+MOST_DELAYS = 3
+WORK_ROWS = 16
 
 
 def minimum_degree(graph: Graph, by_fill: bool = False, stage: Indices | None = None) -> Indices:
@@ -33,7 +39,7 @@ def minimum_degree(graph: Graph, by_fill: bool = False, stage: Indices | None = 
     order = np.empty(graph.present, np.int32)
     pools = np.empty((2, 3 * int(graph.start[-1]) // 2 + 2 * size + 1), np.int32)
     work, stamps = np.empty((WORK_ROWS, size + 1), np.int32), np.empty((2, size), np.int64)
-    work[-1, :size] = 0 if stage is None else stage
+    work[-2, :size], work[-1, :size] = 0 if stage is None else stage, graph.credit
     _eliminate[None](
         graph.start, graph.neighbours, graph.nodes, order, pools, work, stamps, by_fill
     )
@@ -97,19 +103,21 @@ def _eliminate(
     # Rings of variables by degree; the ring of degree k starts at the extra node size + k.
     after, before = at(work, 8 * stride), at(work, 10 * stride)
     # A variable of a later stage waits in a ring of its own.
-    stage, current = at(work, 12 * stride), 0
+    stage, current, last_stage = at(work, 14 * stride), 0, 0
+    credit, delays, own = at(work, 12 * stride), at(work, 13 * stride), at(work, 15 * stride)
     # For an element e, stamp[e] - now is its weight outside the new one; zero means absorbed.
     stamp, now = at(stamps, 0), 2
     seen, visit = at(stamps, size), 0
 
     for i in range(size):
         weight[i] = length[i] = elements[i] = stamp[i] = seen[i] = 0
-        fused[i] = i
+        fused[i], credit[i], delays[i] = i, own[i], 0
         bucket[i] = heir[i] = -1
+        last_stage = max(last_stage, stage[i])
         after[size + i] = before[size + i] = size + i
     after[2 * size] = 0  # Ends the search for the lowest ring.
     dense, total = DENSE * np.sqrt(present), present
-    for t in range(present):
+    for t in range(present - 1, -1, -1):
         i = nodes[t]
         if edges[i + 1] - edges[i] > dense:
             total -= 1
@@ -141,7 +149,7 @@ def _eliminate(
         if lowest == size:
             current, lowest = current + 1, 0
             for i in range(size):
-                if weight[i] and stage[i] == current:
+                if weight[i] and (stage[i] == current or current > last_stage):
                     _link(after, before, size + degree[i], i)
             continue
         pivot = np.int64(after[size + lowest])
@@ -164,6 +172,15 @@ def _eliminate(
             degree[pivot], lowest = reach, min(lowest, reach)
             _link(after, before, size + reach, pivot)
             continue
+
+        funds = np.int64(credit[pivot])
+        for t in range(elements[pivot]):
+            funds += credit[pool[start[pivot] + t]]
+        if funds < 0 and delays[pivot] < MOST_DELAYS and current <= last_stage:
+            after[pivot] = before[pivot] = pivot  # Until it is in a new element.
+            delays[pivot] += 1
+            continue
+        funds = max(funds, 0)
 
         if free + total - done > capacity:
             free = 0
@@ -242,6 +259,7 @@ def _eliminate(
                 extra = stamp[e] - now
                 if extra == 0:
                     stamp[e], length[e], heir[e] = 0, 0, pivot
+                    funds += credit[e]
                 members[kept] = e
                 kept += extra > 0
                 outside += max(extra, 0)
@@ -253,7 +271,8 @@ def _eliminate(
                 kept += extra > 0
                 outside += extra
                 checksum += j * (extra > 0)
-            if kept == 0:  # It touches nothing else, so it can go with the pivot.
+            if kept == 0 and funds + credit[i] >= 0:  # Touching no other, it goes with the pivot.
+                funds += credit[i]
                 eliminated -= weight[i]
                 reach += weight[i]
                 weight[i] = length[i] = 0
@@ -291,6 +310,7 @@ def _eliminate(
                             if q == stop:
                                 weight[i] += weight[j]
                                 weight[j] = length[j] = 0
+                                credit[i] += credit[j]
                                 stage[i] = min(stage[i], stage[j])
                                 fused[i], fused[j] = fused[j], fused[i]
                         j = after[j]
@@ -318,7 +338,9 @@ def _eliminate(
                 pool[kept] = i
                 kept += 1
         start[pivot], length[pivot], degree[pivot], free = first, kept - first, reach, kept
-        for _ in range(eliminated):
-            order[done] = pivot
+        credit[pivot], front, back = funds, done, done + eliminated - 1
+        for _ in range(eliminated):  # The problem's unknowns first, and then the rows.
+            order[front] = order[back] = pivot
+            front, back = front + (own[pivot] > 0), back - (own[pivot] <= 0)
             pivot = fused[pivot]
-            done += 1
+        done += eliminated

@@ -40,9 +40,9 @@ from ipqp.ldl.threads import add, post, team, wait
 from ipqp.native.jit import Floats, kernel
 
 # Each of these is relative to the sum of the magnitudes of a pivot's terms.
-NOISE = 2.0**-51  # Below this, cancellation has left no correct digit...
-STAND_IN = 2.0**-43  # ...and this takes the pivot's place.
-INDEFINITE = 1e-9  # Of the wrong sign and above this, it is no accident of rounding.
+ROUNDING = 2.0**-52  # Added to every pivot, so that rounding errs on the side of definiteness.
+LEAST = 2.0**-50  # A pivot below this has no correct digit, and is raised to it.
+INDEFINITE = 1e-13  # Of the wrong sign and above this, it is a breakdown.
 
 
 @kernel
@@ -103,9 +103,9 @@ def _pivot(rest: float, magnitude: float, d: float, positive: bool) -> tuple[flo
     if d == np.inf:
         return 0.0, 0.0
     sign = 1.0 if positive else -1.0
-    size = sign * rest + d
-    if not size > NOISE * magnitude:
-        size = max(d, STAND_IN * magnitude, -size) if size > -INDEFINITE * magnitude else np.nan
+    size = sign * rest + d + ROUNDING * magnitude
+    if not size > LEAST * magnitude:
+        size = max(d, LEAST * magnitude, -size) if size > -INDEFINITE * magnitude else np.nan
     return sign * size, sign / size
 
 
