@@ -7,11 +7,11 @@ import numpy as np
 
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube import working
-from ipqp.tube.conditions import LOWER_CAP, OFFSET, UPPER_CAP, measure, midpoint, slopes
+from ipqp.tube.conditions import LOWER_CAP, OFFSET, STIFFNESS, UPPER_CAP, measure, midpoint, slopes
 from ipqp.tube.gram import Gram
 from ipqp.tube.problem import Loss, Rows, Solution, StallError
 from ipqp.tube.screening import screen
-from ipqp.tube.table import Table
+from ipqp.tube.table import CAPS, LIMITS, SIGNS, Table
 
 TOL = 1e-8
 WORST_KEPT = 1e-4  # The widest relative gap of a fit that rounding has stopped.
@@ -77,12 +77,12 @@ def solve(
 
     beta, chosen, best = table.adopt(start), live[:0], None
     everything = gram.factored or len(live) <= SMALL
-    screening, iterations, stalls = not everything, 0, 0
+    screening, iterations, stalls, widening = not everything, 0, 0, 0.0
     for number in itertools.count(1):
         if screening:
-            beta = table.snap(screen(gram, table.lines, beta, table.spread))
+            beta, widening = screen(gram, table, beta, budget, widening)
         if screening or best is None:
-            state = _assess(gram, table, beta, budget)
+            state = _assess(gram, table, beta, budget, widening)
         previous, chosen = chosen, live if everything else _choose(state, live, chosen)
         left = ROUND_ITERATIONS if max_iter is None else max_iter - iterations
         accuracy = 0.1 * tol * 0.01**stalls
@@ -99,7 +99,8 @@ def solve(
         t1 = time.perf_counter()
         beta, iterations = outcome.beta, iterations + outcome.iterations
         before = state
-        state = _assess(gram, table, beta, budget, outcome)
+        state = _assess(gram, table, beta, budget, outcome.widening, outcome.intercept)
+        widening = state.widening
         error = _error(state, table)
         if verbose:
             print(
@@ -146,20 +147,42 @@ def _assess(
     table: Table,
     beta: Floats,
     budget: float | None,
-    outcome: working.Outcome | None = None,
+    widening: float,
+    intercept: float | None = None,
 ) -> _State:
-    values, lines = gram.product(beta), table.lines
+    """Measure beta with these multipliers. Where they are not unique, the middle ones are taken."""
+    values = gram.product(beta)
+    if widening and intercept is not None and (table.lines[OFFSET] == 1).all():
+        widening, intercept = _centre_tube(table, beta, values, widening, intercept)
+    lines = table.widened(widening)
     rise, fall = np.empty((2, len(beta)))
     least, greatest = slopes(lines, table.r, np.arange(len(beta)), beta, values, rise, fall)
-    # With no free row, the intercept can be anywhere in an interval. LIBSVM takes the middle.
-    intercept = (
-        midpoint(least, greatest) if outcome is None or least <= greatest else outcome.intercept
-    )
+    if intercept is None or least <= greatest:
+        intercept = midpoint(least, greatest)
     level = intercept * lines[OFFSET]
     objective, gap, breach = measure(lines, table.r, beta, values, intercept)
+    if budget is not None:
+        objective += widening * budget
+        gap += widening * abs(budget - abs(beta).sum())
     violation = np.maximum(rise - level, level - fall)
     free = (rise == fall) & (beta != 0)
-    return _State(beta, values, intercept, 0.0, violation, free, objective, gap, breach)
+    return _State(beta, values, intercept, widening, violation, free, objective, gap, breach)
+
+
+def _centre_tube(
+    table: Table, beta: Floats, values: Floats, widening: float, intercept: float
+) -> tuple[float, float]:
+    """A wall of the tube that no free row touches goes midway between its nearest rows."""
+    walls = [intercept + widening, widening - intercept]
+    sizes, excesses = np.maximum(SIGNS * beta, 0.0), SIGNS * (table.lines[LIMITS] - values)
+    for side, cap in enumerate(table.lines[CAPS]):
+        least = excesses[side, sizes[side] < cap].max(initial=-np.inf)
+        greatest = excesses[side, sizes[side] > 0].min(initial=np.inf)
+        if least <= greatest and not table.lines[STIFFNESS].any():
+            walls[side] = midpoint(least, greatest)
+    if walls[0] + walls[1] < 0:
+        return widening, intercept
+    return float(walls[0] + walls[1]) / 2, float(walls[0] - walls[1]) / 2
 
 
 def _choose(state: _State, live: Ints, previous: Ints) -> Ints:

@@ -23,7 +23,7 @@ from ipqp.tube.conditions import (
 from ipqp.tube.coordinate import SINGLE_FALL, descend
 from ipqp.tube.gram import Gram
 from ipqp.tube.lanes import BYTES, aligned
-from ipqp.tube.table import CAPS, COSTS, LIMITS
+from ipqp.tube.table import CAPS, COSTS, LIMITS, Table
 
 P = dict(
     block=768,
@@ -36,12 +36,14 @@ P = dict(
     keep=0.5,
     noise=2,
     tol=1e-3,
-    pat=1.0,
+    pat=8.0,
     trace=0,
     wsteps=16,
     winner=0.03,
     coarse=0.3,
 )
+MOST_WIDENINGS = 16
+BUDGET_MISS, BUDGET_TOLERANCE = 1e-3, 0.1
 LEAST_OFFSET = 1e-6  # A smaller one is taken as zero. The exact solve makes up the difference.
 
 
@@ -146,8 +148,38 @@ class _Screen:
         self.steps += steps
 
 
-def screen(gram: Gram, table: Floats, beta: Floats, spread: float) -> Floats:
-    """Coefficients that are nearer the optimum than `beta`, and that also meet the equality."""
+def screen(
+    gram: Gram, table: Table, beta: Floats, budget: float | None, widening: float
+) -> tuple[Floats, float]:
+    """Coefficients nearer the optimum than `beta`, which are feasible, and the budget's multiplier.
+
+    A budget is met by searching for the widening at which the fit just uses it up.
+    """
+    if budget is None:
+        return table.snap(_screen(gram, table.lines, beta, table.spread, P["tol"])), 0.0
+    narrow, wide, last = 0.0, np.inf, None
+    widening = widening or table.spread / 2
+    for _ in range(MOST_WIDENINGS):
+        miss = abs(last[1]) / budget if last else 1.0
+        tolerance = min(max(BUDGET_TOLERANCE * miss, P["tol"]), BUDGET_TOLERANCE)
+        beta = _screen(gram, table.widened(widening), beta, table.spread, tolerance)
+        excess = abs(beta).sum() - budget
+        met = abs(excess) <= BUDGET_MISS * budget or (excess < 0 and not widening)
+        if met and tolerance == P["tol"]:
+            break
+        if tolerance == P["tol"] or abs(excess) > tolerance * budget:
+            narrow, wide = (widening, wide) if excess > 0 else (narrow, widening)
+        guess = widening * (2.0 if excess > 0 else 0.5)
+        if last and (excess - last[1]) * (widening - last[0]) < 0:
+            guess = max(widening - excess * (widening - last[0]) / (excess - last[1]), 0.0)
+        last = widening, 0.0 if met else excess
+        if not met:
+            inside = narrow <= guess <= min(wide, 4 * widening + table.spread)
+            widening = guess if inside else (narrow + min(wide, 3 * widening)) / 2
+    return table.within(budget, table.snap(beta)), widening
+
+
+def _screen(gram: Gram, table: Floats, beta: Floats, spread: float, tolerance: float) -> Floats:
     values, scale = gram.product(beta), None
     offset = table[OFFSET]
     if ((offset != 0) & (offset != 1)).any():
@@ -156,7 +188,7 @@ def screen(gram: Gram, table: Floats, beta: Floats, spread: float) -> Floats:
     run = _Screen(gram, table, beta.copy() if scale is None else beta * scale, scale, spread)
     rows = np.flatnonzero(table[LOWER_CAP] + table[UPPER_CAP])
     if len(rows):
-        run.reduce(rows, values[rows], P["tol"] * spread)
+        run.reduce(rows, values[rows], tolerance * spread)
     if P["trace"]:
         print(
             "  screen: effort",

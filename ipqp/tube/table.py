@@ -20,6 +20,7 @@ from ipqp.tube.problem import ConflictError, Loss, Rows
 LIMITS = slice(LOWER, UPPER + 1)
 COSTS = slice(LOWER_COST, UPPER_COST + 1)
 CAPS = slice(LOWER_CAP, UPPER_CAP + 1)
+SIGNS = np.array([[1.0], [-1.0]])  # beta = alpha - alpha*
 SNAP = 1e-13  # A relative difference this small is rounding.
 
 
@@ -104,12 +105,28 @@ class Table:
         terms = lines[OFFSET] * beta
         surplus = terms.sum()
         if abs(surplus) > SNAP * abs(terms).sum():
-            # Give up the smallest terms of the surplus's sign, so that few rows leave their bounds.
-            givers = np.flatnonzero(terms * surplus > 0)
-            givers = givers[np.argsort(abs(terms[givers]), kind="stable")]
-            kept = np.cumsum(abs(terms[givers])) - abs(surplus)
-            beta[givers] *= np.clip(kept / abs(terms[givers]), 0.0, 1.0)
+            _give_up(beta, terms * np.sign(surplus), abs(surplus))
         return beta
+
+    def within(self, budget: float, beta: Floats) -> Floats:
+        """Coefficients near `beta` whose sizes sum to at most `budget`, with the same offset'beta."""
+        size = abs(beta).sum()
+        if size <= budget * (1 + SNAP):
+            return beta
+        if not (self.lines[OFFSET] == 1).all():
+            return beta * (budget / size)
+        beta = beta.copy()
+        for sign in (1.0, -1.0):
+            _give_up(beta, sign * beta, (size - budget) / 2)
+        return beta
+
+    def widened(self, amount: float) -> Floats:
+        """The table with every row's limits moved apart by `amount` on each side."""
+        if not amount:
+            return self.lines
+        lines = self.lines.copy()
+        lines[LIMITS] -= SIGNS * amount
+        return lines
 
     def snap(self, beta: Floats) -> Floats:
         """`beta` with all that is beyond a cap, or short of it by rounding, on that cap."""
@@ -117,6 +134,13 @@ class Table:
         return np.where(
             beta >= high * (1 - SNAP), high, np.where(beta <= low * (1 - SNAP), low, beta)
         )
+
+
+def _give_up(beta: Floats, terms: Floats, amount: float) -> None:
+    """Take `amount` off the positive `terms`, smallest first, so that few rows leave their caps."""
+    givers = np.flatnonzero(terms > 0)
+    givers = givers[np.argsort(terms[givers], kind="stable")]
+    beta[givers] *= np.clip((np.cumsum(terms[givers]) - amount) / terms[givers], 0.0, 1.0)
 
 
 def _check(lines: Floats) -> None:

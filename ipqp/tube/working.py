@@ -13,9 +13,8 @@ from ipqp.tube.conditions import LOWER, OFFSET, STIFFNESS, UPPER
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import times
 from ipqp.tube.problem import ConflictError
-from ipqp.tube.table import CAPS, COSTS, LIMITS, Table
+from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
 
-SIGNS = np.array([[1.0], [-1.0]])  # beta = alpha - alpha*
 INDEFINITE = 1e-5  # A negative eigenvalue smaller than this share of the norm counts as rounding.
 NEGLIGIBLE = 1e-6  # Of the largest weight in a certificate.
 
