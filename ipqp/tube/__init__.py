@@ -3,6 +3,8 @@
 This interface is provisional: it may change between releases.
 """
 
+from ipqp.tube.derivatives import Terms, differentiable, term_matrix, term_sum
+from ipqp.tube.descent import descend, separated
 from ipqp.tube.gram import BorderedGram, Gram, SumGram
 from ipqp.tube.kernels import Kernel, as_points
 from ipqp.tube.problem import ConflictError, Loss, Rows, Solution, StallError
@@ -22,8 +24,14 @@ __all__ = [
     "Solution",
     "StallError",
     "SumGram",
+    "Terms",
     "as_points",
     "call_kernel",
+    "descend",
+    "differentiable",
     "pick",
+    "separated",
     "solve",
+    "term_matrix",
+    "term_sum",
 ]

@@ -1,0 +1,70 @@
+"""Names the constraints behind a solve that failed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ipqp import tube
+from svr.prior.border import Border
+from svr.prior.constraint import Constraint
+from svr.prior.knowledge import Knowledge
+from svr.prior.posing import Posed, join
+from svr.prior.space import Space
+
+
+class ConstraintConflictError(ValueError):
+    """No fit meets all of the hard `constraints`."""
+
+    def __init__(self, constraints: Sequence[Constraint]) -> None:
+        super().__init__(constraints)
+        self.constraints = list(constraints)
+
+    def __str__(self) -> str:
+        names = "".join(f"\n  {constraint!r}" for constraint in self.constraints)
+        return (
+            f"These constraints conflict, or cannot be met with this kernel and gamma:{names}\n"
+            "Remove one, or make it soft by giving it a penalty."
+        )
+
+
+def explain(
+    failure: tube.ConflictError | tube.StallError,
+    knowledge: Knowledge,
+    posed: Sequence[Posed],
+    border: Border,
+) -> ConstraintConflictError | None:
+    """Constraints that conflict, of which none can be spared. None if the data is at fault.
+
+    The solver's certificate gives the suspects. It may involve more than it needs to, so each is
+    left out in turn. Rows that all but conflict give no certificate: their multipliers grow until
+    rounding stalls the solve, and then every hard constraint is a suspect.
+    """
+    positions = np.array([claim.position for claim in knowledge.claims], dtype=int)
+    hard = [claim.position for claim in knowledge.claims if claim.cost == np.inf]
+
+    def conflicting(suspects: list[int], space: Space = border.space) -> bool:
+        some = [p for p, position in zip(posed, positions, strict=True) if position in suspects]
+        rows, scales = join(some, space)
+        if not len(scales):
+            return False
+        try:
+            tube.solve(border.alone([p.rows.functionals for p in some], scales, space), rows)
+        except (tube.ConflictError, tube.StallError):
+            return True
+        return False
+
+    suspects = sorted(set(hard))
+    if isinstance(failure, tube.ConflictError):
+        owners = np.repeat(positions, [len(p.beta) for p in posed])
+        rows = failure.rows - border.samples
+        suspects = np.unique(owners[rows[rows >= 0]]).tolist()
+        if (rows < 0).any() and not conflicting(suspects):  # With C = inf, samples are hard too.
+            return None
+    elif not conflicting(suspects):
+        return None
+    for position in list(suspects):
+        if conflicting(rest := [other for other in suspects if other != position]):
+            suspects = rest
+    if knowledge.symmetries and not conflicting(suspects, border.space._replace(group=())):
+        suspects += knowledge.symmetries
+    return ConstraintConflictError([knowledge.constraints[k] for k in sorted(suspects)])

@@ -1,0 +1,123 @@
+"""Turns an estimator's constraints into demands on one set of training data."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipqp.native.jit import Floats
+from svr.prior.constraint import Constraint
+from svr.prior.demands import AtPoints, Demand, Mirror, OverRegion
+from svr.prior.domain import find_domain, restrict
+from svr.prior.inputs import Box, Inputs
+from svr.prior.posing import Posed, PosedPoints, PosedRegion, PosedSoftRegion, Setting
+from svr.prior.shapes import monotonic
+from svr.prior.space import Space
+from svr.prior.symmetry import generate
+
+MOST_SEEDS = 64  # From each other demand.
+
+
+class Claim(NamedTuple):
+    """One demand of the constraint that is at `position` in the list."""
+
+    position: int
+    cost: float
+    demand: Any
+
+
+class Knowledge(NamedTuple):
+    """Checked constraints. Hard symmetries are in `space`, and the other demands in `claims`."""
+
+    constraints: list[Constraint]
+    claims: list[Claim]
+    symmetries: list[int]  # Positions in `constraints`.
+    space: Space
+    domain: Box
+    clamps: bool  # Whether the shape could break outside the domain.
+
+    def pose(self, data: Floats, spread: float) -> list[Posed]:
+        """The first rows of each claim."""
+        setting = Setting(self.space, self.domain, data, spread)
+        posed: list[Posed] = []
+        for _, cost, demand in self.claims:
+            if isinstance(demand, AtPoints):
+                posed.append(PosedPoints(demand, cost, setting))
+            elif cost < np.inf:
+                posed.append(PosedSoftRegion(demand, cost, setting))
+            else:
+                posed.append(PosedRegion(demand, self._seeds(demand), setting))
+        return posed
+
+    def _seeds(self, region: OverRegion) -> Floats:
+        """Points where other hard demands bear on the same derivative.
+
+        With rows there from the start, a conflict is exact. The search would only creep up on it.
+        """
+        seeds = [np.empty((0, len(region.box.lower)))]
+        for _, cost, other in self.claims:
+            rows = other.functionals if isinstance(other, AtPoints) else other
+            if cost < np.inf or (rows.order, rows.feature) != (region.order, region.feature):
+                continue
+            if isinstance(other, AtPoints):
+                points = rows.points[region.box.contains(rows.points)]
+                seeds.append(points[:: max(-(-len(points) // MOST_SEEDS), 1)])
+            elif other.lower > region.upper or other.upper < region.lower:
+                corner = np.maximum(region.box.lower, other.box.lower)[None]
+                seeds.append(corner[region.box.contains(corner) & other.box.contains(corner)])
+        return np.unique(np.vstack(seeds), axis=0)
+
+
+@contextlib.contextmanager
+def blamed(culprit: Any) -> Iterator[None]:
+    """Put the name of what is being read before any complaint about it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{culprit}: {error}") from error.__cause__
+
+
+def read(
+    constraints: Sequence[Constraint] | Constraint | None,
+    monotonic_cst: Any,
+    domain: Any,
+    clipped: bool,
+    inputs: Inputs,
+    space: Space,
+) -> Knowledge:
+    """Check the estimator's parameters of these names. `clipped` is whether it may clamp inputs."""
+    listed = [constraints] if isinstance(constraints, Constraint) else list(constraints or ())
+    for constraint in listed:
+        if not isinstance(constraint, Constraint):
+            raise TypeError(f"constraints must be such as Bounds(...), not {constraint!r}")
+    with blamed("monotonic_cst"):
+        listed += monotonic(monotonic_cst, inputs)
+    claims = []
+    for position, constraint in enumerate(listed):
+        with blamed(constraint):
+            claims += [Claim(position, constraint.cost(), d) for d in constraint.demands(inputs)]
+    mirrors = [claim for claim in claims if isinstance(claim.demand, Mirror)]
+    claims = [claim for claim in claims if not isinstance(claim.demand, Mirror)]
+    space = space._replace(group=generate([claim.demand for claim in mirrors], inputs))
+
+    demands: list[Demand] = [claim.demand for claim in claims]
+    regions = [demand for demand in demands if isinstance(demand, OverRegion)]
+    soft_mirrors = [region.mirror for region in regions if region.mirror]
+    box = find_domain(domain, inputs, demands, [*space.group, *soft_mirrors])
+    # A derivative of the polynomial's own degree is constant, so its sign holds everywhere.
+    clamps = any(region.order < space.degree for region in regions)
+    for k, (position, _, demand) in enumerate(claims):
+        with blamed(listed[position]):
+            if isinstance(demand, OverRegion):
+                demand = rows = restrict(demand, box, inputs)
+            else:
+                rows = demand.functionals
+                if clamps and clipped:  # It is the prediction at these points that is meant.
+                    demand = demand._replace(
+                        functionals=rows._replace(points=box.clip(rows.points))
+                    )
+            if rows.order:
+                space.require_derivatives()
+        claims[k] = claims[k]._replace(demand=demand)
+    return Knowledge(listed, claims, [claim.position for claim in mirrors], space, box, clamps)
