@@ -10,7 +10,7 @@ import numpy as np
 from ipqp import proofs
 from ipqp.core import state
 from ipqp.core.loop import advance
-from ipqp.core.state import Settings
+from ipqp.core.state import Problem, Settings
 from ipqp.data import arguments
 from ipqp.data.arrays import vector
 from ipqp.data.model import NOT_CONVEX, Model
@@ -18,24 +18,26 @@ from ipqp.result import ConvergenceWarning, Result, Start, Status
 
 SLICE = 2e7  # Rough nanoseconds in compiled code between looks at Ctrl-C.
 HEADER = f"{'iter':>4}  {'objective':>16}  {'gap':>8}  {'primal':>8}  {'dual':>8}  {'step':>6}"
-STATUSES = {
+STATUSES: dict[int | Status, Status] = {
     state.OPTIMAL: Status.OPTIMAL,
     state.MAX_ITER: Status.MAX_ITER,
-    state.STALLED: Status.NUMERICAL_ERROR,
+    Status.TIME_LIMIT: Status.TIME_LIMIT,
+    Status.STOPPED: Status.STOPPED,
 }
-T = np.array([8, 1.5, 100, 30, 1, 1, 1, 3, 1, 1, 3, 1, 1, 1e-3, 0.5, 3, 1, 1e9, 0.9, 1.5, 0.1, 10, 1e4, 0, 1e-3, 1e-13, 0.01, 1e-6, 0.1, 0.03, 100, 1e-18])
-U = np.array([1e-9, 1e-9, 1e-2, 0.02, 0, 1e-3, 6, 2, 0.7, 3, 1e99, 100, 3, 0.5, 1, 1, 30, 0.25, 3, 5, 1]+[0]*11)
+UNDECIDED = (Status.MAX_ITER, Status.TIME_LIMIT, Status.NUMERICAL_ERROR)
+OPTIMAL = Status.OPTIMAL
 
 
 class Watch(NamedTuple):
-    """What the caller wants done between iterations."""
+    """What is to be done between iterations."""
 
-    time_limit: float | None
-    verbose: bool
-    callback: Callable[[Result], Any] | None
+    time_limit: float | None = None
+    verbose: bool = False
+    callback: Callable[[Result], Any] | None = None
+    remodel: Callable[[Model], Model] | None = None  # For an objective that is not quadratic.
 
 
-UNWATCHED = Watch(None, False, None)
+UNWATCHED = Watch()
 
 
 def watch(time_limit: Any, verbose: Any, callback: Any) -> Watch:
@@ -48,16 +50,18 @@ def watch(time_limit: Any, verbose: Any, callback: Any) -> Watch:
     return Watch(time_limit, bool(verbose), callback)
 
 
-def prime(model: Model, warm_start: Any = None) -> None:
-    """Ready a model that has just been built."""
-    info = model.memory.info[0]
-    info["effort"], info["unchecked"] = model.factor_work / model.solve_work, model.unchecked
-    info["t"], info["u"] = T, U
-    if warm_start is not None:
-        load(model, warm_start)
+def iterations_per_slice(problem: Problem) -> int:
+    return int(SLICE / (problem.factor_work + 8 * problem.solve_work)) + 1
 
 
-def load(model: Model, start: Result | Start | Any) -> None:
+def check_convex(model: Model, settings: Settings) -> None:
+    """Do now what the first run would do."""
+    if model.problem.unchecked:
+        if advance[model.key](model.kkt, model.problem, settings, model.memory, 0) == state.NONCONVEX:
+            raise ValueError(NOT_CONVEX)
+
+
+def load(model: Model, start: Any) -> None:
     """Make the next run begin from a guess. A result that holds no point gives a cold start."""
     if not isinstance(start, Result | Start):
         start = Start(start)
@@ -65,27 +69,35 @@ def load(model: Model, start: Result | Start | Any) -> None:
         model.memory.info["phase"] = state.COLD
         return
     n, p = len(model.problem.q), len(model.problem.b)
-    sizes = {"x": n, "z_box": n, "y": p, "z": len(model.memory.answer) - 2 * n - p}
-    owners = ("variable", "variable", "row of A", "row of G")
     parts = [
         np.zeros(size) if part is None else vector(f"warm_start.{name}", part, size, owner)
-        for (name, size), owner in zip(sizes.items(), owners, strict=True)
-        for part in [getattr(start, name)]
+        for name, part, size, owner in (
+            ("x", start.x, n, "variable"),
+            ("z_box", start.z_box, n, "variable"),
+            ("y", start.y, p, "row of A"),
+            ("z", start.z, len(model.memory.answer) - 2 * n - p, "row of G"),
+        )
     ]
     np.concatenate(parts, out=model.memory.answer)
     model.memory.info["phase"] = state.WARM
 
 
-def run(
-    model: Model, settings: Settings, watching: Watch, began: float, keep: bool = False
-) -> Result:
+def run(model: Model, settings: Settings, watching: Watch, began: float, keep: bool) -> Result:
     """Solve. With `keep`, the result shares no memory with the model."""
-    status = _iterate(model, settings, watching, began)
-    if status != state.OPTIMAL:
-        return _conclude(model, settings, watching, began, status)
-    result = read(model, Status.OPTIMAL, began, keep)
+    code = _iterate(model, settings, watching, began)
+    if code == state.OPTIMAL:
+        result = read(model, OPTIMAL, began, keep)
+    else:
+        result = _conclude(model, settings, watching, began, code)
     if watching.verbose:
         print(result.explain())
+    return result
+
+
+def warned(result: Result) -> Result:
+    """For a public function to return through."""
+    if result.status in UNDECIDED:
+        warnings.warn(result.explain(), ConvergenceWarning, stacklevel=3)
     return result
 
 
@@ -93,101 +105,82 @@ def read(model: Model, status: Status, began: float, keep: bool) -> Result:
     """The best point so far."""
     memory, n = model.memory, len(model.problem.q)
     answer, rows = memory.answer.copy() if keep else memory.answer, 2 * n + len(model.problem.b)
-    _, iterations, objective, gap, primal, dual = memory.info.item()[:6]
     x, y, z, z_box = answer[:n], answer[2 * n : rows], answer[rows:], answer[n : 2 * n]
-    elapsed = time.perf_counter() - began
-    return Result(
-        status,
-        x,
-        y,
-        z,
-        z_box,
-        objective,
-        objective - gap,
-        abs(gap),
-        primal,
-        dual,
-        iterations,
-        elapsed,
-    )
+    return Result(status, x, y, z, z_box, *state.summary(memory.info), time.perf_counter() - began)
 
 
 def _iterate(model: Model, settings: Settings, watching: Watch, began: float) -> int | Status:
     """Advance until the loop ends, with its code, or the caller stops it, with a status."""
-    key, kkt, problem, memory = model[:4]
     if watching is UNWATCHED:
-        budget = int(SLICE / (model.factor_work + 8 * model.solve_work)) + 1
+        key, kkt, problem, memory, _ = model
+        budget = iterations_per_slice(problem)
         while (code := advance[key](kkt, problem, settings, memory, budget)) == state.RUNNING:
             pass
         return code
-    info, seen = memory.info[0], 0
+    info, seen = model.memory.info[0], 0
     while True:
-        exactly = info["phase"] == state.ACTIVE_SET
-        code = advance[key](kkt, problem, settings, memory, 1)
-        stop, stepped = (
-            None,
-            info["iterations"] > seen and code not in (state.CROSSED, state.NONCONVEX),
-        )
-        seen = info["iterations"]
-        if stepped and watching.verbose:
-            objective, *errors = info["latest"]
-            step = "active" if exactly else f"{info['step']:.4f}"
-            print(HEADER) if seen == 1 else None
-            print(
-                f"{seen:4}  {objective:16.8e}", *(f"{abs(e):8.1e}" for e in errors), step, sep="  "
-            )
-        if info["merit"] == np.inf and code == state.RUNNING:
-            continue  # There is no point to return yet.
-        if stepped and watching.callback and code not in (state.INFEASIBLE, state.RAY):
-            stop = (
-                Status.STOPPED
-                if watching.callback(read(model, Status.STOPPED, began, True))
-                else None
-            )
+        code = advance[model.key](model.kkt, model.problem, settings, model.memory, 1)
+        if code in (state.CROSSED, state.NONCONVEX):
+            return code
+        if watching.remodel and info["phase"] == state.ASSESS:
+            model = watching.remodel(model)
+            continue
+        stop = False
+        if info["iterations"] > seen:
+            seen = info["iterations"]
+            if watching.verbose:
+                _print_row(info)
+            if watching.callback and code not in (state.INFEASIBLE, state.RAY):
+                stop = watching.callback(read(model, Status.STOPPED, began, True))
         if code != state.RUNNING:
             return code
-        if watching.time_limit is not None and time.perf_counter() - began >= watching.time_limit:
-            stop = stop or (state.OPTIMAL if info["merit"] <= 1 else Status.TIME_LIMIT)
-        if stop:
-            return stop
+        late = watching.time_limit is not None and time.perf_counter() - began >= watching.time_limit
+        if stop or late:
+            return Status.STOPPED if stop else state.OPTIMAL if info["merit"] <= 1 else Status.TIME_LIMIT
+
+
+def _print_row(info: state.Info) -> None:
+    if info["iterations"] == 1:
+        print(HEADER)
+    objective, *errors = info["latest"]
+    step = "active" if np.isnan(info["step"]) else f"{info['step']:.4f}"
+    sizes = (f"{abs(error):8.1e}" for error in errors)
+    print(f"{info['iterations']:4}", f"{objective:16.8e}", *sizes, step, sep="  ", flush=True)
 
 
 def _conclude(
     model: Model, settings: Settings, watching: Watch, began: float, code: int | Status
 ) -> Result:
     """Every ending but the usual one."""
-    info = model.memory.info[0]
     if code == state.NONCONVEX:
         raise ValueError(NOT_CONVEX)
-    result = read(model, STATUSES.get(code, code), began, True)
-    certificate = None
+    info = model.memory.info[0]
+    result = read(model, STATUSES.get(code, Status.NUMERICAL_ERROR), began, True)
+    left = settings._replace(max_iter=settings.max_iter - result.iterations)
+    info["phase"], info["scaled"], certificate = state.COLD, False, None
     if code == state.CROSSED:
         certificate = proofs.crossed(model)
     elif code == state.INFEASIBLE:
         certificate = proofs.farkas(model)
+    elif code == state.STALLED and info["warm"] and not watching.remodel:
+        again = run(model, left, watching._replace(verbose=False), began, True)
+        again.iterations += result.iterations
+        return again
     elif code in (state.RAY, state.STALLED):
-        # A ray proves nothing unless some point is feasible; and a stall may hide that none is.
+        # A ray proves nothing unless some point is feasible, and a stall may hide that none is.
         ray = proofs.ray(model) if code == state.RAY else None
-        search = model._replace(problem=model.problem._replace(q=np.zeros_like(model.problem.q)))
-        info["phase"], info["any_point"], info["scaled"] = state.COLD, True, False
-        try:
-            found = _iterate(
-                search, settings._replace(polish=False), watching._replace(callback=None), began
-            )
-        finally:
-            info["any_point"] = info["scaled"] = False
-        result.iterations += int(info["iterations"])
+        flat = model.problem._replace(q=np.zeros_like(model.problem.q))
+        search = model._replace(problem=flat, memory=state.like(model.memory))
+        search.memory.info["any_point"] = search.memory.info["convex"] = True
+        found = _iterate(search, left._replace(polish=False), Watch(watching.time_limit), began)
+        result.iterations += int(search.memory.info["iterations"][0])
         if found == state.INFEASIBLE:
             certificate = proofs.farkas(search)
         elif found == state.OPTIMAL:
             certificate = ray
-        elif ray:
-            result = read(search, STATUSES.get(found, found), began, True)
+        elif found != state.STALLED:
+            result.status = STATUSES.get(found, Status.NUMERICAL_ERROR)
     if certificate:
         result = proofs.verdict(result, certificate)
     result.solve_time = time.perf_counter() - began
-    if watching.verbose:
-        print(result.explain())
-    if result.status in (Status.MAX_ITER, Status.TIME_LIMIT, Status.NUMERICAL_ERROR):
-        warnings.warn(result.explain(), ConvergenceWarning, stacklevel=4)
     return result

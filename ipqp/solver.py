@@ -1,12 +1,20 @@
 """`solve`, for one problem, and `Solver`, for one that changes."""
 
+import copy
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ipqp import driver
+from ipqp.core import state
 from ipqp.data import arguments
-from ipqp.data.model import build
+from ipqp.data.arguments import Data
+from ipqp.data.arrays import vector
+from ipqp.data.choice import build
+from ipqp.data.model import find_pinned
 from ipqp.result import Result, Start
 
 EPS, MAX_ITER, CENTERING, POLISH = 1e-8, 200, "mehrotra", True
@@ -33,10 +41,138 @@ def solve(
     verbose: bool = False,
     callback: Callable[[Result], Any] | None = None,
 ) -> Result:
-    """Minimise  x'Px/2 + q'x  subject to  Ax = b,  h_lower <= Gx <= h  and  lb <= x <= ub."""
+    """Minimise  x'Px/2 + q'x  subject to  Ax = b,  h_lower <= Gx <= h  and  lb <= x <= ub.
+
+    Parameters
+    ----------
+    P : (n, n) array, sparse matrix, `Paired`, `LowRank` or None
+        Symmetric and positive semidefinite, with both triangles. None gives a linear program.
+    q, G, h, A, b, lb, ub, h_lower
+        G and A may be dense or sparse. A scalar stands for a whole vector. A limit that is None,
+        infinite, or 1e20 or more in size, is no limit. No argument is modified.
+    eps_abs, eps_rel
+        The gap and both residuals must each be within `eps_abs + eps_rel * its scale`.
+    max_iter, time_limit
+        The most iterations, and seconds.
+    centering
+        "mehrotra", or "loqo" for the rule of Premalatha and VijayaLakshmi's equation (12).
+    polish
+        Finish with active-set steps, which put x exactly on its active bounds and make the other
+        multipliers exactly zero. Their result is kept only if it is no worse.
+    warm_start
+        The result of a similar problem, or a `Start`.
+    verbose
+        Print a line for each iteration.
+    callback
+        Called after each iteration with the result that stopping would give. True stops.
+
+    Raises
+    ------
+    ValueError, TypeError
+        For malformed input or a P that is not convex, naming the argument and the cause.
+    MemoryError
+        Before allocating a factor that would not fit.
+    """
     began = time.perf_counter()
     settings = arguments.settings(eps_abs, eps_rel, max_iter, centering, polish)
     watching = driver.watch(time_limit, verbose, callback)
     model = build(arguments.check(P, q, G, h, A, b, lb, ub, h_lower))
-    driver.prime(model, warm_start)
-    return driver.run(model, settings, watching, began)
+    if warm_start is not None:
+        driver.load(model, warm_start)
+    return driver.warned(driver.run(model, settings, watching, began, False))
+
+
+class Solver:
+    """A problem that is set up once, and then updated and solved many times.
+
+    It takes the arguments of `solve`, and keeps its own copy of the data. Each solve starts from
+    the last answer.
+    """
+
+    def __init__(
+        self,
+        P: Any,
+        q: Any,
+        G: Any = None,
+        h: Any = None,
+        A: Any = None,
+        b: Any = None,
+        lb: Any = None,
+        ub: Any = None,
+        *,
+        h_lower: Any = None,
+        eps_abs: float = EPS,
+        eps_rel: float = EPS,
+        max_iter: int = MAX_ITER,
+        time_limit: float | None = None,
+        centering: str = CENTERING,
+        polish: bool = POLISH,
+        warm_start: Result | Start | None = None,
+        verbose: bool = False,
+        callback: Callable[[Result], Any] | None = None,
+    ) -> None:
+        self._settings = arguments.settings(eps_abs, eps_rel, max_iter, centering, polish)
+        self._watching = driver.watch(time_limit, verbose, callback)
+        self._data = Data(*map(copy.deepcopy, arguments.check(P, q, G, h, A, b, lb, ub, h_lower)))
+        self._model = build(self._data)
+        driver.check_convex(self._model, self._settings)
+        if warm_start is not None:
+            driver.load(self._model, warm_start)
+        self._lock = threading.RLock()
+        self._interrupted = False
+
+    def solve(self, warm_start: Result | Start | None = None) -> Result:
+        """Solve the problem as it now stands."""
+        began = time.perf_counter()
+        with self._lock:
+            if self._interrupted:
+                self._model.memory.info["phase"] = state.COLD
+            if warm_start is not None:
+                driver.load(self._model, warm_start)
+            self._interrupted = True
+            result = driver.run(self._model, self._settings, self._watching, began, True)
+            self._interrupted = result.status is not driver.OPTIMAL
+        return driver.warned(result)
+
+    def update(self, **changes: Any) -> None:
+        """Replace any of P, q, G, h, A, b, lb, ub and h_lower. None removes a part.
+
+        If this raises, the solver is as it was.
+        """
+        with self._lock:
+            if not self._overwrite(changes):
+                self._rebuild(changes)
+
+    def _overwrite(self, changes: dict[str, Any]) -> bool:
+        """Make the changes in place, if they are to vectors and need no other back end."""
+        data, model, checked = self._data, self._model, {}
+        for name, value in changes.items():
+            if name not in arguments.VECTORS or value is None or not len(old := getattr(data, name)):
+                return False
+            try:
+                checked[name] = new = vector(name, value, len(old), "", name not in ("q", "b"))
+            except ValueError:  # The size may be changing. If not, the slow way names the fault.
+                return False
+            if not len(new):
+                return False
+        if model.pinned is not None and (len(checked) > 1 or "q" not in checked):
+            pinned = find_pinned(model.problem._replace(**checked), model.memory)
+            if (model.pinned > pinned).any():
+                return False
+        for name, new in checked.items():
+            getattr(data, name)[:] = new
+        return True
+
+    def _rebuild(self, changes: dict[str, Any]) -> None:
+        if unknown := changes.keys() - set(Data._fields):
+            raise TypeError(f"update takes {', '.join(Data._fields)}, not {', '.join(sorted(unknown))}")
+        kept = {k: None if k in arguments.VECTORS and not len(v) else v for k, v in self._data._asdict().items()}
+        data = arguments.check(**kept | changes)
+        data = data._replace(**{name: copy.deepcopy(getattr(data, name)) for name in changes})
+        old, model = self._model, build(data, self._model)
+        driver.check_convex(model, self._settings)
+        same_sizes = len(data.q) == len(self._data.q) and data.A.rows == self._data.A.rows
+        if same_sizes and data.G.rows == self._data.G.rows:
+            np.copyto(model.memory.answer, old.memory.answer)
+            model.memory.info["phase"] = old.memory.info["phase"]
+        self._data, self._model = data, model

@@ -61,7 +61,8 @@ def assess(
     """
     n, p, N = len(problem.q), len(problem.b), len(at.v)
     v, w = at.v, at.w
-    multiply(kkt, v[:n], out.Px[:n])
+    if not info.stepwise:
+        multiply(kkt, v[:n], out.Px[:n])
     for j in range(n):
         out.Aty[j], out.Gtz[j], out.size[j] = 0.0, 0.0, abs(v[j])
     for k in range(n, N):
@@ -71,6 +72,7 @@ def assess(
     quadratic = linear = terms = curvature = 0.0
     dual = dual_terms = dual_error = natural_terms = primal_size = 0.0
     for j in range(n):
+        out.Px[j] = 0.0 if info.stepwise else out.Px[j]
         Px, q, Aty, Gtz = out.Px[j], problem.q[j], out.Aty[j], out.Gtz[j]
         rest = Px + q + Aty + Gtz
         held = at.held[j]

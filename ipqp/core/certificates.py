@@ -61,7 +61,8 @@ def unboundedness(
             root = np.sqrt(problem.diagonal[j])
             bend = max(bend, abs(products.Px[j]) / root)
             curve = max(curve, root * e.unit[j])
-    if not descent > MARGIN * margin:
+    # A gradient describes the objective only nearby, so there the iterate itself must be far out.
+    if not descent > MARGIN * margin or (info.stepwise and length < 1 / CERTAIN):
         return np.inf
     leak = (blocked * info.cost + bend * curve) / descent
     return max(max(blocked, bend / curve if curve else 0.0) / length, CERTAIN * REACH * leak)

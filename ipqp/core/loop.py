@@ -13,6 +13,7 @@ from ipqp.core.scaling import equilibrate, gauge
 from ipqp.core.start import least_squares, move_inside
 from ipqp.core.state import (
     ACTIVE_SET,
+    ASSESS,
     CROSSED,
     EQUALITY,
     INFEASIBLE,
@@ -38,6 +39,7 @@ from ipqp.core.state import (
     carve,
 )
 from ipqp.core.system import factorize
+from ipqp.kkt.interface import multiply
 from ipqp.native.jit import Floats, Unchecked, kernel
 
 MOST_STALLS = 25
@@ -56,11 +58,11 @@ def iterate(kkt: Any, problem: Problem, settings: Settings, memory: Memory, budg
     """Run until the solve ends or `budget` iterations, each with one factorization, are done."""
     e, at, trial, products, sides, first, second, system = carve(memory)
     info, answer, n = memory.info[0], memory.answer, len(problem.q)
-    if info.unchecked and not is_convex(kkt, problem.diagonal, system):
+    if problem.unchecked and not info.convex and not is_convex(kkt, problem.diagonal, system):
         info.status = NONCONVEX
         return NONCONVEX
-    info.unchecked = False
-    if info.phase <= WARM:
+    info.convex = True
+    if info.phase <= WARM and budget:
         _set_up(problem, e, at, trial, sides, system, answer, info)
 
     while info.status == RUNNING and budget > 0:
@@ -72,7 +74,7 @@ def iterate(kkt: Any, problem: Problem, settings: Settings, memory: Memory, budg
             moved = True
             if info.phase == START:
                 assess(kkt, problem, settings, e, at, products, info)
-                if info.sides and not info.warm:
+                if info.sides and not info.warm and not info.restarts:
                     least_squares(kkt, problem, e, at, system, info)
                 move_inside(n, e, at, sides, info)
             elif info.phase == INTERIOR:
@@ -91,6 +93,10 @@ def iterate(kkt: Any, problem: Problem, settings: Settings, memory: Memory, budg
                     trial.held,
                     info,
                 )
+            if info.stepwise and moved and info.phase != ASSESS:
+                info.phase = ASSESS
+                gather_multipliers(info.sides, at, sides)
+                break
             info.phase, info.factored = INTERIOR, False
             gather_multipliers(info.sides, at, sides)
             errors = assess(kkt, problem, settings, e, at, products, info)
@@ -99,7 +105,14 @@ def iterate(kkt: Any, problem: Problem, settings: Settings, memory: Memory, budg
             )
         if info.status == RUNNING and info.iterations >= settings.max_iter:
             info.status = OPTIMAL if info.merit <= 1.0 else MAX_ITER
+    if info.status == OPTIMAL:
+        info.phase = WARM
     return info.status
+
+
+@Unchecked
+def times_P(kkt: Any, x: Floats, out: Floats) -> None:
+    multiply(kkt, x, out)
 
 
 @Unchecked
@@ -123,6 +136,7 @@ def _set_up(
     info: Info,
 ) -> None:
     info.status, info.iterations, info.warm = RUNNING, 0, info.phase == WARM
+    info.restarts, info.effort = 0, problem.factor_work / problem.solve_work
     info.sides = presolve(problem, e, at, sides)
     if info.sides < 0:
         info.status = CROSSED
@@ -137,7 +151,8 @@ def _set_up(
     info.phase, info.changes = START, info.sides
     if info.warm:
         active_set.adopt(problem.C, e, answer, at, trial, info)
-        _begin_active_set(at, trial, info)
+        if not info.stepwise:
+            _begin_active_set(at, trial, info)
     else:
         for k in range(len(at.v)):
             at.v[k], at.w[k], trial.held[k] = min(max(0.0, e.lo[k]), e.hi[k]), 0.0, at.held[k]
@@ -148,7 +163,8 @@ def _keep(
     problem: Problem, e: Entries, at: Point, errors: Errors, answer: Floats, info: Info
 ) -> None:
     restore(problem.C, e, at.v, at.w, answer)
-    info.objective, info.gap, info.merit = errors.objective, errors.gap, errors.merit
+    info.objective, info.dual_objective = errors.objective, errors.objective - errors.gap
+    info.gap, info.merit = abs(errors.gap), errors.merit
     info.primal_residual, info.dual_residual = errors.primal, errors.dual
 
 
@@ -185,7 +201,7 @@ def _judge(
     info.short_steps = info.short_steps + 1 if info.step < info.u[17] else 0
     outgrown = max(info.primal_size / info.primal_reach, info.dual_size / info.dual_reach)
     if info.short_steps >= info.u[18] and outgrown > info.u[19] and info.phase == INTERIOR:
-        info.phase, info.warm = START, 2
+        info.phase, info.restarts = START, info.restarts + 1
     progress = (errors.primal_error + 1e-13) * (errors.dual_error + 1e-13) * (info.mu / info.cost + 1e-20)
     info.stalls += 1
     if progress < 0.9 * info.progress:
@@ -241,7 +257,7 @@ def _try_active_set(
         if repeat == MOST_REPEATS or not info.factored:
             break
         active_set.newton(kkt, n, e, trial, system.rhs)
-    info.rho, info.delta, info.step = rho, delta, 1.0
+    info.rho, info.delta, info.step = rho, delta, np.nan
 
     if changes == 0 and errors.merit <= min(max(info.merit, SHARP), 1.0):
         _keep(problem, e, trial, errors, answer, info)

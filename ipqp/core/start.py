@@ -54,13 +54,13 @@ def move_inside(n: int, e: Entries, at: Point, sides: Sides, info: Info) -> None
         worst_wrong = max(worst_wrong, abs(force))
     primal = max(info.t[7] * np.sqrt(outside / max(K, 1)), info.t[8] * worst_outside, info.t[9])
     dual = max(info.t[10] * np.sqrt(wrong / max(K, 1)), info.t[11] * worst_wrong, info.t[12])
-    if info.warm == 1:
+    if info.warm and not info.stepwise:
         primal = dual = info.t[13]
-    elif info.warm == 2:
+    if info.restarts:
         primal = max(info.primal_reach, info.u[16] * info.primal_size * (info.primal_size > info.primal_reach))
         dual = max(info.dual_reach, info.u[16] * info.dual_size * (info.dual_size > info.dual_reach))
     info.primal_reach, info.dual_reach, info.short_steps = max(primal, 1.0), max(dual, 1.0), 0
-    info.progress = np.inf
+    info.progress, info.step = np.inf, 0.0
     mu = primal * dual * info.cost
 
     for i in range(K):

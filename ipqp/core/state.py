@@ -5,6 +5,7 @@ a value v[k] (v = [x; Cx]), limits lo[k] <= v[k] <= hi[k] and a multiplier w[k] 
 Each finite limit of an inequality is a *side*, with a slack s > 0 and a multiplier z > 0.
 """
 
+import struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,9 @@ class Problem(NamedTuple):
     h: Floats
     lb: Floats
     ub: Floats
+    factor_work: float  # Rough nanoseconds.
+    solve_work: float
+    unchecked: bool  # Whether the loop has to prove P convex.
 
 
 class Settings(NamedTuple):
@@ -102,22 +106,20 @@ class System(NamedTuple):
     basis: Floats
 
 
+SUMMARY = ("objective", "dual_objective", "gap", "primal_residual", "dual_residual", "iterations")
+summary = struct.Struct("5dq").unpack_from  # Those fields of an INFO, faster than NumPy gives them.
 INFO = np.dtype(
     [
         # For the driver. The objective and errors are those of the best point so far.
+        *((name, np.int64 if name == "iterations" else float) for name in SUMMARY),
         ("status", np.int64),
-        ("iterations", np.int64),
-        ("objective", float),
-        ("gap", float),  # The objective less the dual objective.
-        ("primal_residual", float),
-        ("dual_residual", float),
         ("merit", float),  # The worst error over its tolerance: 1 or less is optimal.
         ("latest", float, 4),  # The objective and errors of the latest point.
         ("step", float),
         ("phase", np.int64),
         ("offset", float),  # A constant in the objective.
-        ("effort", float),  # The cost of a factorization, in solves.
-        ("unchecked", np.int64),  # Whether P has yet to be proved convex.
+        ("stepwise", np.int64),  # Whether q is the gradient at x, to be renewed after each move.
+        ("convex", np.int64),  # Whether P has been proved convex.
         ("any_point", np.int64),  # Whether a feasible point is all that is wanted.
         ("scaled", np.int64),  # Whether `unit` has been equilibrated for this P and C.
         ("factored", np.int64),  # Whether the factor is that of the trial point's active set.
@@ -129,6 +131,8 @@ INFO = np.dtype(
         ("primal_reach", float),
         ("dual_reach", float),
         ("short_steps", np.int64),
+        ("effort", float),  # The cost of a factorization, in solves.
+        ("restarts", np.int64),
         ("warm", np.int64),
         ("mu", float),
         ("least_mu", float),
@@ -160,6 +164,12 @@ SIDE_ROWS = 9
 CODE_ROWS = 5
 
 
+BLANK = np.zeros(1, INFO)
+T, U = BLANK['t'][0], BLANK['u'][0]
+T[:] = [8, 1.5, 100, 30, 1, 1, 1, 3, 1, 1, 3, 1, 1, 1e-3, 0.5, 3, 1, 1e9, 0.9, 1.5, 0.1, 10, 1e4, 0, 1e-3, 1e-13, 0.01, 1e-6, 0.1, 0.03, 100, 1e-18]
+U[:21] = [1e-9, 1e-9, 1e-2, 0.02, 0, 1e-3, 6, 2, 0.7, 3, 1e99, 100, 3, 0.5, 1, 1, 30, 0.25, 3, 5, 1]
+
+
 class Memory(NamedTuple):
     """A few blocks, because each array that crosses into compiled code takes time."""
 
@@ -173,12 +183,17 @@ class Memory(NamedTuple):
 def allocate(n: int, m: int) -> Memory:
     N = n + m
     return Memory(
-        np.zeros(1, INFO),
+        BLANK.copy(),
         np.empty(n + N),
         np.empty((ENTRY_ROWS, N)),
         np.empty((SIDE_ROWS, 2 * N)),
         np.empty((CODE_ROWS, 2 * N), np.uint32),
     )
+
+
+def like(memory: Memory) -> Memory:
+    """A fresh state in the same working space."""
+    return memory._replace(info=BLANK.copy(), answer=np.empty_like(memory.answer))
 
 
 @kernel

@@ -13,6 +13,9 @@ from ipqp.data.arrays import EMPTY, FLOAT, vector
 from ipqp.native.jit import Floats, Unchecked
 from ipqp.structured import LowRank, Paired
 
+STRUCTURED = Paired | LowRank
+VECTORS = frozenset(("q", "h", "b", "lb", "ub", "h_lower"))
+
 
 class Square(NamedTuple):
     """A checked P: dense (with no rows for an LP), sparse, or structured with checked parts."""
@@ -20,6 +23,7 @@ class Square(NamedTuple):
     matrix: Floats | Csr | Paired | LowRank
     diagonal: Floats
     nonzeros: int
+    convex: bool = False  # Whether that is known already.
 
 
 class Block(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ipqp.native.jit import Floats, Unchecked
+from ipqp.native.jit import Floats, Unchecked, kernel
 
 FLOAT = np.dtype(float)
 EMPTY = np.empty(0)
@@ -93,8 +93,8 @@ def survey_rows(M: Floats, span: Any) -> tuple[int, int]:
     return nonzeros if poison == 0.0 else -1, wide
 
 
-@Unchecked
-def _survey_square(P: Floats, diagonal: Floats) -> tuple[int, int]:
+@kernel
+def _survey(P: Floats, diagonal: Floats) -> tuple[int, int]:
     """Copy out the diagonal. Count the nonzeros, and grade P: 0 symmetric, 1 nearly, 2 neither."""
     n, largest = len(P), 0.0
     for j in range(n):
@@ -113,6 +113,17 @@ def _survey_square(P: Floats, diagonal: Floats) -> tuple[int, int]:
     for j in range(n):
         diagonal[j] = P[j, j]
     return 2 * nonzeros, 2 if wrong else min(uneven, 1)
+
+
+@Unchecked
+def _survey_square(P: Floats, diagonal: Floats) -> tuple[int, int]:
+    return _survey(P, diagonal)
+
+
+@Unchecked
+def survey_squares(P: Floats, diagonals: Floats, grades: Any) -> None:
+    for i in range(len(P)):
+        grades[i] = _survey(P[i], diagonals[i])[1]
 
 
 def refuse_asymmetry(name: str, triangular: bool, i: int, j: int, a: float, b: float) -> ValueError:

@@ -154,11 +154,12 @@ def _scatter(M: Csr, out: Floats) -> None:
 
 
 def sparsify(M: Csr | Floats, nonzeros: int) -> Csr:
+    """`nonzeros` may be an overestimate."""
     if isinstance(M, Csr):
         return M
     out = _room(len(M), nonzeros)
     _gather[None](M, out)
-    return out
+    return Csr(out.indptr, out.indices[: out.indptr[-1]], out.data[: out.indptr[-1]])
 
 
 def densify(M: Csr | Floats, columns: int) -> Floats:
