@@ -89,7 +89,9 @@ def _batched(given: dict[str, Any]) -> dict[str, Any]:
             if value.ndim == (3 if name in MATRICES else 2):
                 found[name] = value
     # A column vector is not a batch of scalars, unless scalars are what is wanted.
-    for name in [name for name in found if name not in MATRICES and np.shape(found[name])[1:] == (1,)]:
+    for name in [
+        name for name in found if name not in MATRICES and np.shape(found[name])[1:] == (1,)
+    ]:
         owner = {"b": "A", "h": "G", "h_lower": "G"}.get(name, "P")
         shape = np.shape(found[owner][0] if owner in found else given[owner])
         if len(shape) == 2 and shape[0] == len(found[name]) > 1:
@@ -117,7 +119,9 @@ class _Batch:
         try:
             return arguments.check(**self.shared | {k: v[i] for k, v in self.varied.items()})
         except ValueError as error:
-            raise ValueError(f"{error} (problem {i} of the batch)" if self.varied else error) from None
+            raise ValueError(
+                f"{error} (problem {i} of the batch)" if self.varied else error
+            ) from None
 
     def stack(self) -> Stacked:
         """Check all the members of a dense batch."""
@@ -159,14 +163,18 @@ class _Batch:
         for i in indices:
             began, data = time.perf_counter(), self.member(i)
             try:
-                model = build(data._replace(P=data.P._replace(convex="P" not in self.varied)), model)
+                model = build(
+                    data._replace(P=data.P._replace(convex="P" not in self.varied)), model
+                )
                 self.results[i] = driver.run(model, self.settings, self.watching, began, False)
             except ValueError as error:
                 raise ValueError(f"{error} (problem {i} of the batch)") from None
 
     def gather(self) -> Result:
         n, rows = len(self.first.q), 2 * len(self.first.q) + len(self.first.b)
-        x, z_box, y, z = (np.ascontiguousarray(a) for a in np.split(self.answers, [n, 2 * n, rows], 1))
+        x, z_box, y, z = (
+            np.ascontiguousarray(a) for a in np.split(self.answers, [n, 2 * n, rows], 1)
+        )
         status, certificates = np.empty(self.size, object), np.empty(self.size, object)
         status.fill(Status.OPTIMAL)
         summary = (self.infos[name].copy() for name in state.SUMMARY)
@@ -215,9 +223,19 @@ def solve_batch(
     driver.check_convex(model, settings)
     work = 8 * (problem.factor_work + 8 * problem.solve_work)
     plain = all(isinstance(value, np.ndarray) for value in batch.varied.values())
-    if model.key == "dense" and plain and watching is driver.UNWATCHED and problem.factor_work < SMALL:
+    if (
+        model.key == "dense"
+        and plain
+        and watching is driver.UNWATCHED
+        and problem.factor_work < SMALL
+    ):
         stacked, chunk = batch.stack(), max(min(int(driver.SLICE / work), batch.size // 8), 1)
-        share(lambda part: batch.solve_compiled(stacked, part), batch.size, 20 * work * batch.size, chunk)
+        share(
+            lambda part: batch.solve_compiled(stacked, part),
+            batch.size,
+            20 * work * batch.size,
+            chunk,
+        )
         # Certificates and second attempts are the driver's business.
         batch.solve_singly(np.flatnonzero(batch.infos["status"] != state.OPTIMAL).tolist())
     else:

@@ -19,7 +19,7 @@ from ipqp.result import Result, Status
 CLEARANCE = 1e-2  # How far, relatively, an x0 that is not strictly inside a bound is moved in.
 SUFFICIENT = 0.1  # The share of the predicted descent that a step must achieve.
 MOST_HALVINGS = 100
-FAR = (1e20, 1e40, 1e80)  # The distances at which a ray must still be going down.
+FAR = (1e3, 1e10, 1e30)  # A ray must still be going down at these multiples of the size of x.
 
 
 class _Objective:
@@ -88,7 +88,9 @@ class _Objective:
 
     def falls_along(self, ray: Floats) -> bool:
         with np.errstate(all="ignore"):
-            values = [self.value] + [self.evaluate(self.x + t * ray) for t in FAR]
+            values = [self.value] + [
+                self.evaluate(self.x + t * abs(self.x).max() * ray) for t in FAR
+            ]
         return all(b < a - abs(a) or b == -np.inf for a, b in zip(values, values[1:], strict=False))
 
 
@@ -142,7 +144,9 @@ def minimize(
     objective = _Objective(fun, grad, hess, data, x0)
     objective.model.memory.info["stepwise"] = True
     driver.load(objective.model, x0)
-    result = driver.run(objective.model, settings, watching._replace(remodel=objective.remodel), began, True)
+    result = driver.run(
+        objective.model, settings, watching._replace(remodel=objective.remodel), began, True
+    )
     if result.success:
         driver.check_convex(build(objective.data, objective.model), settings)
     elif result.status == Status.UNBOUNDED and not objective.falls_along(result.certificate.x):

@@ -57,7 +57,10 @@ def iterations_per_slice(problem: Problem) -> int:
 def check_convex(model: Model, settings: Settings) -> None:
     """Do now what the first run would do."""
     if model.problem.unchecked:
-        if advance[model.key](model.kkt, model.problem, settings, model.memory, 0) == state.NONCONVEX:
+        if (
+            advance[model.key](model.kkt, model.problem, settings, model.memory, 0)
+            == state.NONCONVEX
+        ):
             raise ValueError(NOT_CONVEX)
 
 
@@ -134,9 +137,17 @@ def _iterate(model: Model, settings: Settings, watching: Watch, began: float) ->
                 stop = watching.callback(read(model, Status.STOPPED, began, True))
         if code != state.RUNNING:
             return code
-        late = watching.time_limit is not None and time.perf_counter() - began >= watching.time_limit
+        late = (
+            watching.time_limit is not None and time.perf_counter() - began >= watching.time_limit
+        )
         if stop or late:
-            return Status.STOPPED if stop else state.OPTIMAL if info["merit"] <= 1 else Status.TIME_LIMIT
+            return (
+                Status.STOPPED
+                if stop
+                else state.OPTIMAL
+                if info["merit"] <= 1
+                else Status.TIME_LIMIT
+            )
 
 
 def _print_row(info: state.Info) -> None:

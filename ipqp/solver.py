@@ -147,7 +147,11 @@ class Solver:
         """Make the changes in place, if they are to vectors and need no other back end."""
         data, model, checked = self._data, self._model, {}
         for name, value in changes.items():
-            if name not in arguments.VECTORS or value is None or not len(old := getattr(data, name)):
+            if (
+                name not in arguments.VECTORS
+                or value is None
+                or not len(old := getattr(data, name))
+            ):
                 return False
             try:
                 checked[name] = new = vector(name, value, len(old), "", name not in ("q", "b"))
@@ -165,8 +169,13 @@ class Solver:
 
     def _rebuild(self, changes: dict[str, Any]) -> None:
         if unknown := changes.keys() - set(Data._fields):
-            raise TypeError(f"update takes {', '.join(Data._fields)}, not {', '.join(sorted(unknown))}")
-        kept = {k: None if k in arguments.VECTORS and not len(v) else v for k, v in self._data._asdict().items()}
+            raise TypeError(
+                f"update takes {', '.join(Data._fields)}, not {', '.join(sorted(unknown))}"
+            )
+        kept = {
+            k: None if k in arguments.VECTORS and not len(v) else v
+            for k, v in self._data._asdict().items()
+        }
         data = arguments.check(**kept | changes)
         data = data._replace(**{name: copy.deepcopy(getattr(data, name)) for name in changes})
         old, model = self._model, build(data, self._model)

@@ -44,7 +44,9 @@ def _dense(data: Data, memory: Memory, work: tuple[float, float]) -> Model:
     span = np.concatenate((A.span, G.span)) if A.rows and G.rows else A.span if A.rows else G.span
     C = Stack(A.matrix, G.matrix, span)
     kkt = dense.build(compressed.densify(data.P.matrix, n), C, n, len(span))
-    return Model("dense", kkt, pose(data, C, work, data.P.nonzeros > 0 and not data.P.convex), memory, None)
+    return Model(
+        "dense", kkt, pose(data, C, work, data.P.nonzeros > 0 and not data.P.convex), memory, None
+    )
 
 
 def _same_pattern(M: Csr, other: Csr) -> bool:
