@@ -4,7 +4,7 @@
 [        C         -diag(d[n:])   ]
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,7 +87,8 @@ def _is_dominant(P: Csr, diagonal: Floats, alone: NDArray[np.bool_]) -> bool:
 
 @Unchecked
 def _is_convex(kkt: Sparse, diagonal: Floats, work: Floats) -> bool:
-    return convexity.is_convex(kkt, diagonal, _Work(work[0], work[1], work[2], work[3]))
+    system: Any = _Work(work[0], work[1], work[2], work[3])
+    return convexity.is_convex(kkt, diagonal, system)
 
 
 @implements(factor, Sparse)

@@ -7,14 +7,15 @@ words. Sparse algorithms do little else, so they run and compile faster on addre
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import extending, types
 from numba.core import config
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int32]
 Pointer = NDArray[Any]
+# Numba's own annotation would have every caller pass the typing context.
+intrinsic: Any = extending.intrinsic
 
 
 def address(context: Any, builder: Any, kind: Any, value: Any) -> Any:

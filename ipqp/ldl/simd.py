@@ -11,9 +11,9 @@ import llvmlite.binding
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
-from ipqp.ldl.pointer import address
+from ipqp.ldl.pointer import address, intrinsic
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:

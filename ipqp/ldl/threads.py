@@ -10,9 +10,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from ipqp.ldl.pointer import Pointer, address
+from ipqp.ldl.pointer import Pointer, address, intrinsic
 from ipqp.native.jit import kernel
 
 SPINS = 400_000  # About 0.2 ms: by then the awaited thread may be in need of this core.
