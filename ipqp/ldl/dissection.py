@@ -12,6 +12,7 @@ from ipqp.ldl.graph import Graph
 from ipqp.ldl.minimum_degree import DENSE, minimum_degree
 from ipqp.ldl.pointer import Indices
 from ipqp.ldl.separator import SEPARATOR, Weighted, contract, level_cut, multilevel_cut
+from ipqp.native.jit import Ints
 
 PARTS = 24  # Dissection stops at this fraction of the graph...
 SMALLEST_PART = 200  # ...or at this many nodes...
@@ -30,7 +31,7 @@ def nested_dissection(graph: Graph) -> Indices:
     stage, smallest = np.zeros(len(degree), np.int32), max(len(nodes) // PARTS, SMALLEST_PART)
 
     def dissect(
-        parent: Weighted, chosen: Indices, names: Indices, depth: int, methods: list[Method]
+        parent: Weighted, chosen: Ints, names: Ints, depth: int, methods: list[Method]
     ) -> None:
         if len(chosen) <= smallest or depth == MAX_DEPTH:
             return

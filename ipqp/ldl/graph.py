@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipqp.core.rows import Csr
-from ipqp.ldl.pointer import Indices, at
+from ipqp.ldl.pointer import Indices, at, wide
 from ipqp.native.jit import Unchecked
 
 # The minimum-degree pool, which is indexed by 32-bit integers, is a few times the graph's size.
@@ -80,8 +80,8 @@ def _connect(
             else:
                 rows, columns, first = at(c_start, i - n), at(c_columns, 0), len(p_columns)
             own = cursor[i]
-            for e in range(np.int64(rows[0]), np.int64(rows[1])):
-                j = np.int64(columns[e])
+            for e in range(wide(rows[0]), wide(rows[1])):
+                j = wide(columns[e])
                 if j == i:
                     diagonal[i] = e
                 elif not gone[j]:

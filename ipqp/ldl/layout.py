@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipqp.ldl.graph import Graph
-from ipqp.ldl.pointer import Indices, at, short_loops
+from ipqp.ldl.pointer import Indices, at, short_loops, wide
 from ipqp.ldl.schedule import one_task, share, threads_for
 from ipqp.ldl.simd import LANES, TILE, to_boundary
 from ipqp.ldl.supernodes import MAX_WIDTH, Grouping, stride_of
@@ -120,7 +120,7 @@ def _fill(
     start[0] = 0
     for k in range(sparse):
         link[k], start[k + 1] = start[k], start[k] + height[k]
-    diagonal = np.int64(start[sparse])
+    diagonal = wide(start[sparse])
     next_row, next_value = diagonal, diagonal + 3 * n
     next_value += to_boundary(at(values, next_value))
     for k in range(n):
@@ -129,7 +129,7 @@ def _fill(
     for k in range(sparse, n):
         if height[k]:
             s += 1
-            panel, stride = at(panels, RECORD * s), stride_of(np.int64(height[k]))
+            panel, stride = at(panels, RECORD * s), stride_of(wide(height[k]))
             panel[FIRST], panel[ROWS], panel[STRIDE] = k, next_row, stride
             panel[VALUES], next_value = next_value, next_value + stride
             next_row += height[k]

@@ -15,7 +15,7 @@ earns a *credit*, which elements carry, and an equality is held back until it ca
 import numpy as np
 
 from ipqp.ldl.graph import Graph
-from ipqp.ldl.pointer import Indices, Pointer, at, short_loops
+from ipqp.ldl.pointer import Indices, Pointer, at, short_loops, wide
 from ipqp.native.jit import Ints, Unchecked, kernel
 
 # A node with more than DENSE * sqrt(nodes) neighbours is set aside and ordered last.
@@ -136,7 +136,7 @@ def _eliminate(
             degree[i] = length[i] = free - start[i]
             after[i] = before[i] = i
             if stage[i] == 0:
-                _link(after, before, size + degree[i], np.int64(i))
+                _link(after, before, size + degree[i], wide(i))
     mask = 1
     while 2 * mask <= size:
         mask *= 2
@@ -152,20 +152,20 @@ def _eliminate(
                 if weight[i] and (stage[i] == current or current > last_stage):
                     _link(after, before, size + degree[i], i)
             continue
-        pivot = np.int64(after[size + lowest])
+        pivot = wide(after[size + lowest])
         after[size + lowest], before[after[pivot]] = after[pivot], size + lowest
 
         if elements[pivot] == STALE:  # Find its true degree, and put it back.
             members, visit = at(pool, start[pivot]), visit + 1
             elements[pivot], length[pivot] = _refresh(
-                members, np.int64(length[pivot]), weight, heir, seen, visit
+                members, wide(length[pivot]), weight, heir, seen, visit
             )
             reach, seen[pivot] = 0, visit
             for t in range(length[pivot]):
                 e = members[t]
                 others, count = at(members, t), 1
                 if t < elements[pivot]:
-                    others, count = at(pool, start[e]), np.int64(length[e])
+                    others, count = at(pool, start[e]), wide(length[e])
                 for q in range(count):
                     reach += weight[others[q]] * (seen[others[q]] != visit)
                     seen[others[q]] = visit
@@ -173,7 +173,7 @@ def _eliminate(
             _link(after, before, size + reach, pivot)
             continue
 
-        funds = np.int64(credit[pivot])
+        funds = wide(credit[pivot])
         for t in range(elements[pivot]):
             funds += credit[pool[start[pivot] + t]]
         if funds < 0 and delays[pivot] < MOST_DELAYS and current <= last_stage:
@@ -192,14 +192,14 @@ def _eliminate(
             pool, spare = spare, pool
 
         # 1. The new element is the union of the pivot's elements and variables.
-        eliminated, weight[pivot] = np.int64(weight[pivot]), 0
+        eliminated, weight[pivot] = wide(weight[pivot]), 0
         heir[pivot], stamp[pivot] = pivot, 0
         first, reach = free, 0
         long, unusual = LONG + degree[pivot], False
         for t in range(elements[pivot] + 1):
             if t < elements[pivot]:
                 e = pool[start[pivot] + t]
-                members, count = at(pool, start[e]), np.int64(length[e])
+                members, count = at(pool, start[e]), wide(length[e])
                 stamp[e], length[e], heir[e] = 0, 0, pivot
             else:
                 members, count = at(pool, start[pivot] + t), length[pivot] - t
@@ -228,7 +228,7 @@ def _eliminate(
                 elif elements[i] == STALE:
                     degree[i], visit = total, visit + 1
                     elements[i], length[i] = _refresh(
-                        at(pool, start[i]), np.int64(length[i]), weight, heir, seen, visit
+                        at(pool, start[i]), wide(length[i]), weight, heir, seen, visit
                     )
 
         # 2. Find how much of each neighbouring element lies outside the new one.
@@ -324,14 +324,14 @@ def _eliminate(
                 weight[i] = -weight[i]
                 if t < last:
                     degree[i] = min(degree[i] + reach, total - done - eliminated) - weight[i]
-                    key = np.int64(degree[i])
+                    key = wide(degree[i])
                     if by_fill:  # The new element's variables are joined already.
                         joined = float(reach - weight[i])
-                        key = np.int64(np.sqrt(max(key * key - joined * joined, 0) / weight[i]))
+                        key = wide(np.sqrt(max(key * key - joined * joined, 0) / weight[i]))
                 else:
                     key = degree[i] = max(degree[i] - eliminated, reach - weight[i])
                 if stage[i] <= current:
-                    _link(after, before, size + key, np.int64(i))
+                    _link(after, before, size + key, wide(i))
                     lowest = min(lowest, key)
                 else:
                     after[i] = before[i] = i

@@ -22,7 +22,7 @@ from ipqp.ldl.layout import (
     VALUES,
     Ldl,
 )
-from ipqp.ldl.pointer import Pointer, at, short_loops
+from ipqp.ldl.pointer import Pointer, at, short_loops, wide
 from ipqp.ldl.simd import (
     LANES,
     NEGLIGIBLE,
@@ -71,7 +71,7 @@ def _factor_panels(ldl: Ldl, first: Floats, second: Floats, d: Pointer) -> None:
         if task >= len(ldl.tasks) - 1:
             break
         for t in range(ldl.tasks[task], ldl.tasks[task + 1]):
-            s = np.int64(ldl.queue[t])
+            s = wide(ldl.queue[t])
             if signals[BROKEN] or not _factor_panel(ldl, first, second, d, s, thread):
                 post(signals, BROKEN, 1)
             post(signals, FLAGS + s, 1)
@@ -86,7 +86,7 @@ def _place(target: Pointer, pairs: Pointer, count: int, first: Floats, second: F
     short_loops()
     low, high = at(first, 0), at(second, 0)
     for t in range(count):
-        e = np.int64(pairs[2 * t])
+        e = wide(pairs[2 * t])
         source, e = (low, e) if e < len(first) else (high, e - len(first))
         target[pairs[2 * t + 1]] = source[e]
 
@@ -177,7 +177,7 @@ def _factor_panel(ldl: Ldl, low: Floats, high: Floats, d: Pointer, s: int, threa
         for t in range(count):
             relative[t] = slot[source_rows[t]]
             columns += relative[t] < width
-        wait(at(ldl.signals, FLAGS), np.int64(ldl.updates[2 * u]), 1)
+        wait(at(ldl.signals, FLAGS), wide(ldl.updates[2 * u]), 1)
         _subtract(
             block, stride, relative, count, columns, at(L, source[VALUES] + skip), source[STRIDE],
             at(D, source[FIRST]), source[RECORD + FIRST] - source[FIRST], magnitude,

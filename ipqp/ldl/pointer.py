@@ -4,11 +4,12 @@ Indexing a Numba array by a signed integer tests for wrap-around, and passing on
 words. Sparse algorithms do little else, so they run and compile faster on addresses.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
+import numba
 import numpy as np
 from numba import extending, types
-from numba.core import config
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
@@ -16,6 +17,9 @@ Indices = NDArray[np.int32]
 Pointer = NDArray[Any]
 # Numba's own annotation would have every caller pass the typing context.
 intrinsic: Any = extending.intrinsic
+config: Any = numba.config  # Its attributes are made at run time.
+# An index as a 64-bit integer, so that a kernel is compiled for that type alone.
+wide: Callable[[Any], int] = cast(Any, np.int64)
 
 
 def address(context: Any, builder: Any, kind: Any, value: Any) -> Any:

@@ -6,9 +6,8 @@ as a pipeline. Each panel does its own sums in a fixed order: the bits do not de
 """
 
 import numpy as np
-from numba.core import config
 
-from ipqp.ldl.pointer import Indices
+from ipqp.ldl.pointer import Indices, config
 from ipqp.ldl.supernodes import PANEL, PANEL_ENTRY, PANEL_PRODUCT, SCATTER
 from ipqp.native.jit import Ints
 

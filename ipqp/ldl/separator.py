@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipqp.ldl.pointer import Indices, Pointer, at, short_loops
+from ipqp.ldl.pointer import Indices, Pointer, at, short_loops, wide
 from ipqp.native.jit import Ints, Unchecked, kernel
 
 SEPARATOR = 2  # The sides are 0 and 1.
@@ -187,7 +187,7 @@ def _refine(graph: Weighted, sides: Indices, work: Indices, heaps: Ints) -> floa
                 for q in range(start[i], start[i + 1]):
                     j = neighbours[q]
                     gain[i] -= weight[j] * (side[j] == other)
-                size = _push(heap, size, (np.int64(gain[i]) << 32) + i)
+                size = _push(heap, size, (wide(gain[i]) << 32) + i)
             rated = count
             if size == 0:
                 break
@@ -211,7 +211,7 @@ def _refine(graph: Weighted, sides: Indices, work: Indices, heaps: Ints) -> floa
                     k = neighbours[r]
                     if side[k] == SEPARATOR:
                         gain[k] += weight[j]
-                        size = _push(heap, size, (np.int64(gain[k]) << 32) + k)
+                        size = _push(heap, size, (wide(gain[k]) << 32) + k)
                 side[j], members[count], count = SEPARATOR + 1, j, count + 1
             for t in range(rated, count):
                 side[members[t]] = SEPARATOR

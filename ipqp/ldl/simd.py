@@ -10,10 +10,10 @@ from typing import Any
 import llvmlite.binding
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.extending import models, register_model
 
-from ipqp.ldl.pointer import address, intrinsic
+from ipqp.ldl.pointer import address, config, intrinsic
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:

@@ -4,8 +4,6 @@ Going forward, a panel leaves its contribution in its spare column for later pan
 So no two threads write to one place, and the sums are in a fixed order.
 """
 
-import numpy as np
-
 from ipqp.ldl.layout import (
     CLAIMED,
     FIRST,
@@ -19,7 +17,7 @@ from ipqp.ldl.layout import (
     VALUES,
     Ldl,
 )
-from ipqp.ldl.pointer import Pointer, at, short_loops
+from ipqp.ldl.pointer import Pointer, at, short_loops, wide
 from ipqp.ldl.simd import LANES, add_to_lane, load, minus_product, prefetch, splat, store, total
 from ipqp.ldl.threads import add, post, team, wait
 from ipqp.native.jit import Floats, kernel
@@ -71,7 +69,7 @@ def _solve_panels(ldl: Ldl, inverse: Pointer, out: Pointer) -> None:
         forward = claim < n_tasks
         task = claim if forward else 2 * n_tasks - 1 - claim
         for t in range(tasks[task + 1] - tasks[task]):
-            s = np.int64(queue[tasks[task] + t if forward else tasks[task + 1] - 1 - t])
+            s = wide(queue[tasks[task] + t if forward else tasks[task + 1] - 1 - t])
             panel = at(panels, RECORD * s)
             first, height, stride = panel[FIRST], panel[HEIGHT], panel[STRIDE]
             width, block = panel[RECORD + FIRST] - first, at(L, panel[VALUES])
@@ -82,7 +80,7 @@ def _solve_panels(ldl: Ldl, inverse: Pointer, out: Pointer) -> None:
                 for j in range(width):
                     local[j] = x[first + j]
                 for u in range(panel[UPDATES], panel[RECORD + UPDATES]):
-                    wait(flags, np.int64(updates[2 * u]), FORWARD_DONE)
+                    wait(flags, wide(updates[2 * u]), FORWARD_DONE)
                     source = at(panels, RECORD * updates[2 * u])
                     spare = (source[RECORD + FIRST] - source[FIRST]) * source[STRIDE]
                     given, source_rows = at(L, source[VALUES] + spare), at(rows, source[ROWS])

@@ -51,8 +51,8 @@ def group_columns(tree: Tree) -> Grouping:
     n = len(tree.order)
     order, parent, height = np.empty((3, n), np.int32)
     work, costs = np.zeros((WORK_ROWS, n + 1), np.int32), np.empty((3, n))
-    _merge[None](tree.parent, tree.count, work, costs)
-    totals = _number[None](tree.order, tree.parent, tree.count, work, order, parent, height)
+    _merge[None](tree.parent, tree.counts, work, costs)
+    totals = _number[None](tree.order, tree.parent, tree.counts, work, order, parent, height)
     return Grouping(order, parent, height, *totals)
 
 

@@ -4,6 +4,7 @@ They come from CPython's portable thread functions, which need no GIL. With no p
 state, they are safe after a fork and under several callers.
 """
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,7 @@ ENTERED, LEFT, HOLDERS, ARGUMENTS = 0, 1, 2, 4
 CLOSED = 2**16  # Added to ENTERED when no work is left.
 
 _INT, _LONG, _ADDRESS = ir.IntType(32), ir.IntType(64), cgutils.voidptr_t
-_C_LONG = ir.IntType(types.ulong.bitwidth)
+_C_LONG = ir.IntType(8 * struct.calcsize("L"))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

@@ -12,12 +12,12 @@ WORK_ROWS = 6
 
 
 class Tree(NamedTuple):
-    """Columns in postorder. Column k eliminates node order[k] and has count[k] entries below the
-    diagonal, the first in row parent[k]. The parent of a root is the number of columns."""
+    """Columns in postorder. Column k eliminates node order[k] and has counts[k] entries below
+    the diagonal, the first in row parent[k]. The parent of a root is the number of columns."""
 
     order: Indices
     parent: Indices
-    count: Indices
+    counts: Indices
     entries: float
     products: float  # Multiplications in a factorization.
 

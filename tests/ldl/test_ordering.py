@@ -41,7 +41,7 @@ def test_counts_and_parents_are_those_of_plain_elimination(family, ordering):
     tree = elimination_tree(graph, ORDERINGS[ordering](graph))
     assert sorted(tree.order) == np.flatnonzero(~absent).tolist()
     L = filled(matrix(P, C, np.ones(size))[tree.order][:, tree.order])
-    assert tree.count.tolist() == L.sum(axis=0).tolist()
+    assert tree.counts.tolist() == L.sum(axis=0).tolist()
     assert tree.parent.tolist() == np.where(L.any(axis=0), L.argmax(axis=0), len(L)).tolist()
     assert tree.entries == L.sum()
 
