@@ -21,7 +21,15 @@ LOSSES = {
 }
 
 
-class SVR(RegressorMixin, KernelMachine):
+class Regressor(RegressorMixin, KernelMachine):
+    """A kernel machine whose one function is its prediction."""
+
+    def predict(self, X: Any) -> Floats:
+        """The fit at each row of X, which for a precomputed kernel is (n_test, n_train)."""
+        return self._decision(X)[:, 0]
+
+
+class SVR(Regressor):
     """Support vector regression, solved to a proven duality gap.
 
     It takes the place of `sklearn.svm.SVR`, and has its parameters and fitted attributes.
@@ -129,10 +137,6 @@ class SVR(RegressorMixin, KernelMachine):
         self.warm_start = warm_start
         self.random_state = random_state
         self.standardize = standardize
-
-    def predict(self, X: Any) -> Floats:
-        """The fit at each row of X, which for a precomputed kernel is (n_test, n_train)."""
-        return self._decision(X)[:, 0]
 
     def _rows(self, data: Training) -> tube.Rows:
         y, cost, offset = data.y, self.C * data.weight, float(self.fit_intercept)
