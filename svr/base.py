@@ -1,5 +1,6 @@
 """The one `fit`, and the one evaluation of a fitted model, that every estimator shares."""
 
+import functools
 import warnings
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, make_constraint
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from ipqp import memory, tube
@@ -90,6 +91,13 @@ class KernelMachine(BaseEstimator):
             self.__dict__ = before
             raise
         return self
+
+    def _validate_params(self) -> None:
+        # scikit-learn rebuilds its constraints on each call, which takes longer than a small fit.
+        for name, constraints in _constraints(type(self)):
+            value = getattr(self, name)
+            if not any(constraint.is_satisfied_by(value) for constraint in constraints):
+                super()._validate_params()
 
     def _train(self, data: Training) -> None:
         self.fit_status_ = 0
@@ -259,6 +267,14 @@ class KernelMachine(BaseEstimator):
         tags.input_tags.pairwise = self._precomputed
         tags.input_tags.sparse = not self._precomputed
         return tags
+
+
+@functools.cache
+def _constraints(kind: type[KernelMachine]) -> list[tuple[str, list[Any]]]:
+    """The constraints on each of an estimator's parameters."""
+    stated = kind._parameter_constraints
+    names = [n for n in kind._get_param_names() if stated.get(n, "no_validation") != "no_validation"]
+    return [(name, [make_constraint(c) for c in stated[name]]) for name in names]
 
 
 def _is_clean(X: Any) -> bool:

@@ -6,16 +6,19 @@ and the second gains the most with it (Fan, Chen and Lin 2005). Rows with offset
 
 from typing import Any
 
+import numpy as np
+
 from ipqp.native.jit import Floats, Ints, entry, kernel
 from ipqp.tube.conditions import (
-    LOWER,
     LOWER_CAP,
     LOWER_COST,
     OFFSET,
     STIFFNESS,
-    UPPER,
     UPPER_CAP,
     UPPER_COST,
+    NO_ROW,
+    limits,
+    pull,
 )
 from ipqp.tube.lanes import filled, inlined, load, reciprocal, store, tagged, width, winner
 
@@ -23,17 +26,39 @@ from ipqp.tube.lanes import filled, inlined, load, reciprocal, store, tagged, wi
 MOVED, DIAGONAL, RISE, FALL, SINGLE_RISE, SINGLE_FALL = range(6)
 FAR = 1e15  # Stands for infinity, which has no room for a tag. Its square is a float32.
 FLAT = 1e-6  # The least curvature of a pair, relative to its first row: float32 sees no less.
+OFF_CENTRE = 64  # Tags cost half the digits, so slopes are kept within this many violations of 0.
+CHECK_EVERY = 8  # Steps between tests for convergence, each of which costs a pass.
+MOST_TRIALS, ENOUGH = 24, 0.2  # A line search ends when this share of the slope is left.
 
 
 @kernel
-def _refresh(table: Floats, k: int, beta: float, base: float, work: Any, i: int) -> None:
-    """Note the slopes of row k, the block's i-th, where `base` is its value less what has moved."""
-    lower, upper = table[LOWER, k], table[UPPER, k]
+def _refresh(table: Floats, r: float, k: int, beta: float, base: float, work: Any, i: int) -> None:
+    """Note the slopes of row k, the block's i-th. `base` is its value before anything moved."""
+    lower, upper = limits(table, k, beta, r)
     line = RISE if table[OFFSET, k] else SINGLE_RISE
-    work[line, i] = (upper if beta < 0 else lower) - base if beta < table[LOWER_CAP, k] else -FAR
-    work[line + 1, i] = (
-        (lower if beta > 0 else upper) - base if beta > -table[UPPER_CAP, k] else FAR
-    )
+    work[line, i], work[line + 1, i] = max(lower - base, -FAR), min(upper - base, FAR)
+
+
+@kernel
+def _stiffen(table: Floats, r: float, moves: Any, slope: float, bend: float, step: float) -> float:
+    """Shorten a step to allow for the loss. `moves` is the rising row and its beta, then the falling.
+
+    Without the loss the slope would be `slope - bend t`. One secant step is exact if r is 2.
+    """
+    a, rising, b, falling = moves
+    start = pull(table, a, rising, r) - pull(table, b, falling, r)
+    short, ahead, long, behind, t = 0.0, slope, step, 0.0, step
+    for trial in range(MOST_TRIALS):
+        change = pull(table, a, rising + t, r) - pull(table, b, falling - t, r) - start
+        left = slope - bend * t - change
+        if left >= 0.0 if trial == 0 else abs(left) < ENOUGH * slope:
+            return t
+        if left > 0.0:
+            short, ahead = t, left
+        else:
+            long, behind = t, left
+        t = short + (long - short) * (0.5 if trial % 2 else ahead / (ahead - behind))
+    return short
 
 
 @kernel
@@ -66,11 +91,11 @@ def _partner(K: Any, i: int, top: float, work: Any) -> int:
 
 
 @inlined
-def _worst(work: Any, line: int) -> int:
-    """The row that most wants to fall, by one line of the workspace."""
+def _worst(work: Any) -> int:
+    """The paired row that most wants to fall."""
     q, best = work.shape[1], filled(work, -2 * FAR)
     for at in range(0, q, width(work)):
-        best = max(best, tagged(load(work, at) - load(work, line * q + at), at))
+        best = max(best, tagged(load(work, at) - load(work, FALL * q + at), at))
     return winner(best)
 
 
@@ -87,81 +112,76 @@ def _single(work: Any) -> int:
     return winner(best)
 
 
-CHECK_EVERY = 8
-
-
 @entry
 def descend(
     K: Any,
     table: Floats,
+    r: float,
     rows: Ints,
     beta: Floats,
     values: Floats,
     tolerance: float,
     max_steps: int,
-    work: Any,
 ) -> int:
-    """Improve beta[rows] until no slope exceeds `tolerance`, and return the number of steps.
+    """Improve beta[rows] until no violation exceeds `tolerance`, and return the number of steps.
 
-    K is the block's Gram matrix, padded to whole lanes; it is overwritten. `values` are the rows'
-    K beta + offset b, for some b near the intercept. The loss is at most quadratic.
+    K is the block's Gram matrix, padded to whole lanes, and `values` is its part of the whole
+    K beta. It is overwritten.
     """
     m, q = len(rows), len(K)
-    singles = False
+    work, singles = np.zeros((SINGLE_FALL + 1, q), np.float32), False
     for i in range(q):
-        work[MOVED, i], work[DIAGONAL, i] = 0.0, 1.0
         work[RISE, i] = work[SINGLE_RISE, i] = -FAR
-        work[FALL, i] = work[SINGLE_FALL, i] = FAR
+        work[FALL, i] = work[SINGLE_FALL, i] = work[DIAGONAL, i] = FAR
     for i in range(m):
         k = rows[i]
         singles |= table[OFFSET, k] == 0.0
-        if table[STIFFNESS, k] > 0.0:
-            below, above = table[LOWER_COST, k], table[UPPER_COST, k]
-            cost = below if beta[k] > 0 or above == 0 else above
-            K[i, i] += table[STIFFNESS, k] / cost
-            values[i] += beta[k] * table[STIFFNESS, k] / cost
-        work[DIAGONAL, i] = max(K[i, i], 1 / FAR)
-        _refresh(table, k, beta[k], values[i], work, i)
+        bend = table[STIFFNESS, k] / max(table[LOWER_COST, k], table[UPPER_COST, k])
+        work[DIAGONAL, i] = max(K[i, i] + bend, 1 / FAR)
+        _refresh(table, r, k, beta[k], values[i], work, i)
 
-    i = j = steps = 0
+    i = j = 0
     up = down = 0.0
-    while steps < max_steps:
+    for steps in range(max_steps):
         i = min(_move(K, i, up, j, down, work), m - 1)
-        top = work[RISE, i] - work[MOVED, i]
-        up = down = 0.0
-        violation = tolerance + 1.0
+        top, violation = work[RISE, i] - work[MOVED, i], np.inf
         if steps % CHECK_EVERY == 0:
-            j = _worst(work, FALL)
-            violation = top - (work[FALL, j] - work[MOVED, j])
+            j = _worst(work)
+            violation = 0.5 * (top - (work[FALL, j] - work[MOVED, j]))
+            if abs(top) > OFF_CENTRE * violation > 0.0:
+                for t in range(m):
+                    values[t] += top * table[OFFSET, rows[t]]
+                    work[RISE, t], work[FALL, t] = work[RISE, t] - top, work[FALL, t] - top
+                top = 0.0
         j = min(_partner(K, i, top, work), m - 1)
-        slope = top - (work[FALL, j] - work[MOVED, j])
+        a, b, slope, up = rows[i], rows[j], top - (work[FALL, j] - work[MOVED, j]), 0.0
         if slope > 0.0 and i != j:
-            a, b = rows[i], rows[j]
-            own = work[DIAGONAL, i]
-            step = slope / max(own + work[DIAGONAL, j] - 2.0 * K[i, j], FLAT * own)
+            bend = max(K[i, i] + K[j, j] - 2.0 * K[i, j], FLAT * work[DIAGONAL, i])
             high, low = _stop(table, a, beta[a], True), _stop(table, b, beta[b], False)
-            up = min(step, high - beta[a], beta[b] - low)
-            down = -up
+            up = min(slope / bend, high - beta[a], beta[b] - low)
+            if table[STIFFNESS, a] + table[STIFFNESS, b] > 0.0:
+                up = _stiffen(table, r, (a, beta[a], b, beta[b]), slope, bend, up)
             beta[a] = high if up == high - beta[a] else beta[a] + up
             beta[b] = low if up == beta[b] - low else beta[b] - up
-            _refresh(table, a, beta[a], values[i], work, i)
-            _refresh(table, b, beta[b], values[j], work, j)
+            _refresh(table, r, a, beta[a], values[i], work, i)
+            _refresh(table, r, b, beta[b], values[j], work, j)
+        down = -up
         if singles:
-            _move(K, i, up, j, down, work)
+            if up:
+                _move(K, i, up, j, down, work)
             i = min(_single(work), m - 1)
-            a, up, down = rows[i], 0.0, 0.0
-            rise, fall = (
-                work[SINGLE_RISE, i] - work[MOVED, i],
-                work[SINGLE_FALL, i] - work[MOVED, i],
-            )
-            violation = max(violation, rise, -fall)
-            if rise > 0.0 or fall < 0.0:
-                stop = _stop(table, a, beta[a], rise > 0.0)
-                goal = beta[a] + (rise if rise > 0.0 else fall) / work[DIAGONAL, i]
-                goal = min(goal, stop) if rise > 0.0 else max(goal, stop)
-                up, beta[a] = goal - beta[a], goal
-                _refresh(table, a, goal, values[i], work, i)
-        steps += 1
+            rise = work[SINGLE_RISE, i] - work[MOVED, i]
+            a, slope = rows[i], max(rise, work[MOVED, i] - work[SINGLE_FALL, i])
+            violation, up, down = max(violation, slope), 0.0, 0.0
+            if slope > 0.0:
+                stop, bend = _stop(table, a, beta[a], rise > 0), max(K[i, i], 1 / FAR)
+                up = min(slope / bend, abs(stop - beta[a]))
+                if table[STIFFNESS, a] > 0.0:
+                    moves = (a, beta[a], NO_ROW, 0.0) if rise > 0 else (NO_ROW, 0.0, a, beta[a])
+                    up = _stiffen(table, r, moves, slope, bend, up)
+                up = up if rise > 0 else -up
+                beta[a] = stop if up == stop - beta[a] else beta[a] + up
+                _refresh(table, r, a, beta[a], values[i], work, i)
         if violation <= tolerance:
-            break
-    return steps
+            return steps + 1
+    return max_steps

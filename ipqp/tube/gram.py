@@ -9,6 +9,8 @@ import numpy as np
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube.kernels import BLOCK_ENTRIES, times
 
+EPS = float(np.finfo(np.float64).eps)
+SMALL = 256  # Up to this many rows, a whole product is quicker than finding what has changed.
 DRIFT = 32.0  # `product` starts afresh once its updates outweigh the coefficients this much.
 
 
@@ -22,7 +24,7 @@ class Gram(ABC):
     diagonal: Floats
     definite = False  # Known to be semidefinite. If not, `solve` tests the blocks that it uses.
     factored = False  # `operator` is cheap for all rows at once, so there is no screening.
-    rough_error = float(np.finfo(np.float64).eps)  # Relative, in an entry asked for as `rough`.
+    rough_error = EPS  # Relative, in an entry asked for as `rough`.
     first_copy: Ints | None = None  # For each row, the first that is known to be the same.
     _last: tuple[Floats, Floats, float] | None = None
 
@@ -49,17 +51,19 @@ class Gram(ABC):
     def product(self, beta: Floats) -> Floats:
         """K @ beta. It costs only the entries in which beta differs from a multiple of the last."""
         change, known, drift = beta, np.zeros(self.size), 0.0
-        if self._last is not None:
+        if not np.count_nonzero(beta):
+            return known
+        if self._last is not None and self.size > SMALL:
             last, values, past = self._last
             shared = np.flatnonzero(last * beta)
             ratios = beta[shared] / last[shared]
             factor = np.partition(ratios, len(ratios) // 2)[len(ratios) // 2] if len(ratios) else 0
             step = beta - factor * last
-            step[abs(step) <= 2 * np.finfo(np.float64).eps * abs(beta)] = 0.0
+            step[abs(step) <= 2 * EPS * abs(beta)] = 0.0
             fresh = abs(factor) * past <= DRIFT * abs(beta).sum()
             if fresh and np.count_nonzero(step) < np.count_nonzero(beta):
                 change, known, drift = step, factor * values, abs(factor) * past
-        columns = np.flatnonzero(change)
+        columns = change.nonzero()[0]
         values = known + self.multiply(np.arange(self.size), columns, change[columns])
         self._last = beta.copy(), values, drift + abs(change).sum()
         return values.copy()

@@ -1,13 +1,12 @@
 """The outer loop: screen, solve a working set exactly, and measure the gap over all rows."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube import working
-from ipqp.tube.conditions import LOWER_CAP, OFFSET, STIFFNESS, UPPER_CAP, measure, midpoint, slopes
+from ipqp.tube.conditions import EITHER, OFFSET, is_free, measure, midpoint, violations
 from ipqp.tube.gram import Gram
 from ipqp.tube.problem import Loss, Rows, Solution, StallError
 from ipqp.tube.screening import screen
@@ -19,8 +18,9 @@ HARDNESS = 100.0  # ... and a hard row's excess counts this many times against t
 MOST_ROUNDS = 200
 MOST_STALLS = 2  # Rounds in a row that bring no new row and little gain.
 ROUND_ITERATIONS = 200
+MARGIN, TIGHTENING = 0.1, 0.01  # The solver's tolerance over `tol`, and its change at a stall.
 PROBE = 400  # Rows on which a kernel is first tested for definiteness.
-SMALL = 32  # Up to this many rows are all in the working set.
+SMALL = 256  # Up to this many rows are all in the working set.
 SPARE, SPARE_SHARE = 32, 0.1  # Rows beyond the free and the violated ones in a working set.
 NEWCOMERS = 400  # Violated rows join up to this many at a time, or as many as are free.
 
@@ -32,8 +32,8 @@ class _State(NamedTuple):
     values: Floats  # K beta.
     intercept: float
     widening: float
-    violation: Floats  # Of each row's optimality condition; negative where there is room.
-    free: np.ndarray
+    wants: Floats  # See `violations`.
+    free: int
     objective: float
     gap: float
     breach: float
@@ -68,58 +68,16 @@ def solve(
     if not np.isfinite(gram.diagonal).all():
         raise ValueError("the kernel's values overflow. Scale the features, or lower the degree.")
     table = Table(gram, rows, loss)
-    live = np.flatnonzero(table.lines[LOWER_CAP] + table.lines[UPPER_CAP])
+    live = table.live
     if not len(live):
         return Solution(np.zeros(gram.size), 0.0, np.zeros(gram.size), 0.0, 0.0, 0, 0.0, True)
     if not gram.definite:
         probe = live[:: -(-len(live) // PROBE)]
         working.require_definite(gram.block(probe, probe))
 
-    beta, chosen, best = table.adopt(start), live[:0], None
-    everything = gram.factored or len(live) <= SMALL
-    screening, iterations, stalls, widening = not everything, 0, 0, 0.0
-    for number in itertools.count(1):
-        if screening:
-            beta, widening = screen(gram, table, beta, budget, widening)
-        if screening or best is None:
-            state = _assess(gram, table, beta, budget, widening)
-        previous, chosen = chosen, live if everything else _choose(state, live, chosen)
-        left = ROUND_ITERATIONS if max_iter is None else max_iter - iterations
-        accuracy = 0.1 * tol * 0.01**stalls
-        settings = {
-            "eps_rel": accuracy,
-            "eps_abs": accuracy * min(table.spread, 1.0) ** 2,
-            "max_iter": min(left, ROUND_ITERATIONS),
-        }
-        warm = bool(beta.any()) and not stalls
-        import time
-
-        t0 = time.perf_counter()
-        outcome = working.solve(gram, table, chosen, beta, state.values, budget, warm, settings)
-        t1 = time.perf_counter()
-        beta, iterations = outcome.beta, iterations + outcome.iterations
-        before = state
-        state = _assess(gram, table, beta, budget, outcome.widening, outcome.intercept)
-        widening = state.widening
-        error = _error(state, table)
-        if verbose:
-            print(
-                f"round {number}: {len(chosen):,} of {gram.size:,} rows, "
-                f"{outcome.iterations} iterations, objective {state.objective:.9g}, gap {error:.1e}"
-                f" free {before.free.sum()} -> {state.free.sum()} viol {before.violation.max():.1e} t {(t1 - t0) * 1e3:.1f}"
-            )
-        least = np.inf if best is None else _error(best, table)
-        best = state if best is None or error < least else best
-        if error <= tol or iterations >= (max_iter or np.inf) or number == MOST_ROUNDS:
-            break
-        outside = state.violation > max(state.violation[chosen].max(), 0.0)
-        stalls = 0 if outside.any() else stalls + 1
-        if stalls > MOST_STALLS:
-            break
-        screening = np.count_nonzero(outside) > max(NEWCOMERS, np.count_nonzero(state.free))
-
-    assert best is not None
-    error, limited = _error(best, table, HARDNESS), max_iter is not None and iterations >= max_iter
+    best, iterations = _iterate(gram, table, table.adopt(start), budget, tol, max_iter, verbose)
+    limited = max_iter is not None and iterations >= max_iter
+    error = _error(best, table, HARDNESS)
     if not error <= max(WORST_KEPT, HARDNESS * tol) and not limited:
         raise StallError(error, table.split(best.beta))
     intercept = best.intercept + table.shift
@@ -135,6 +93,54 @@ def solve(
     )
 
 
+def _iterate(
+    gram: Gram,
+    table: Table,
+    beta: Floats,
+    budget: float | None,
+    tol: float,
+    max_iter: int | None,
+    verbose: bool,
+) -> tuple[_State, int]:
+    """The best state that the rounds reach, and the solver's iterations in all."""
+    whole = gram.factored or len(table.live) <= SMALL
+    rows, values = table.live if whole else table.live[:0], None
+    screening, widening = not gram.factored, 0.0
+    best, least, iterations, stalls = None, np.inf, 0, 0
+    for number in range(1, MOST_ROUNDS + 1):
+        if screening:
+            beta, widening = screen(gram, table, beta, budget, widening)
+        if not whole:
+            if screening:
+                state = _assess(gram, table, beta, budget, widening)
+            rows, values = _choose(state, table.live, rows), state.values
+        most = min(ROUND_ITERATIONS, (max_iter or np.inf) - iterations)
+        accuracy = MARGIN * tol * TIGHTENING**stalls
+        settings = {"eps_rel": accuracy, "eps_abs": accuracy * table.unit, "max_iter": int(most)}
+        warm = not stalls and np.count_nonzero(beta) > 0
+        outcome = working.solve(gram, table, rows, beta, values, budget, warm, settings)
+        state = _assess(gram, table, outcome.beta, budget, outcome.widening, outcome.intercept)
+        beta, widening, error = state.beta, state.widening, _error(state, table)
+        iterations += outcome.iterations
+        if verbose:
+            print(
+                f"round {number}: {len(rows):,} of {gram.size:,} rows, {outcome.iterations} "
+                f"iterations, objective {state.objective:.9g}, gap {error:.1e}"
+            )
+        if best is None or error < least:
+            best, least = state, error
+        if error <= tol or iterations >= (max_iter or np.inf):
+            break
+        violation = state.wants[EITHER]
+        outside = np.count_nonzero(violation > violation[rows].max(initial=0.0))
+        stalls = 0 if outside else stalls + 1
+        if stalls > MOST_STALLS:
+            break
+        screening = outside > max(NEWCOMERS, state.free)
+    assert best is not None
+    return best, iterations
+
+
 def _error(state: _State, table: Table, hardness: float = 1.0) -> float:
     """The relative gap, in a form that is no laxer when the targets are small."""
     gap = state.gap / (abs(state.objective) + table.unit)
@@ -148,25 +154,20 @@ def _assess(
     beta: Floats,
     budget: float | None,
     widening: float,
-    intercept: float | None = None,
+    intercept: float = np.nan,
 ) -> _State:
     """Measure beta with these multipliers. Where they are not unique, the middle ones are taken."""
     values = gram.product(beta)
-    if widening and intercept is not None and (table.lines[OFFSET] == 1).all():
+    if widening and not np.isnan(intercept) and (table.lines[OFFSET] == 1).all():
         widening, intercept = _centre_tube(table, beta, values, widening, intercept)
     lines = table.widened(widening)
-    rise, fall = np.empty((2, len(beta)))
-    least, greatest = slopes(lines, table.r, np.arange(len(beta)), beta, values, rise, fall)
-    if intercept is None or least <= greatest:
-        intercept = midpoint(least, greatest)
-    level = intercept * lines[OFFSET]
+    rows, wants = np.arange(len(beta)), np.empty((EITHER + 1, len(beta)))
+    intercept, _, free = violations(lines, table.r, rows, beta, values, intercept, wants)
     objective, gap, breach = measure(lines, table.r, beta, values, intercept)
     if budget is not None:
         objective += widening * budget
         gap += widening * abs(budget - abs(beta).sum())
-    violation = np.maximum(rise - level, level - fall)
-    free = (rise == fall) & (beta != 0)
-    return _State(beta, values, intercept, widening, violation, free, objective, gap, breach)
+    return _State(beta, values, intercept, widening, wants, free, objective, gap, breach)
 
 
 def _centre_tube(
@@ -178,7 +179,7 @@ def _centre_tube(
     for side, cap in enumerate(table.lines[CAPS]):
         least = excesses[side, sizes[side] < cap].max(initial=-np.inf)
         greatest = excesses[side, sizes[side] > 0].min(initial=np.inf)
-        if least <= greatest and not table.lines[STIFFNESS].any():
+        if least <= greatest and not table.stiffness:
             walls[side] = midpoint(least, greatest)
     if walls[0] + walls[1] < 0:
         return widening, intercept
@@ -187,8 +188,8 @@ def _centre_tube(
 
 def _choose(state: _State, live: Ints, previous: Ints) -> Ints:
     """The next working set: the free rows, the most violated, and the nearest to being so."""
-    score = np.where(state.free, np.inf, state.violation)
-    free = np.count_nonzero(state.free)
+    wants, free = state.wants, state.free
+    score = np.where(is_free(wants, state.beta), np.inf, wants[EITHER])
     violated = np.count_nonzero(score > 0) - free
     size = free + min(violated, max(NEWCOMERS, free)) + SPARE + int(SPARE_SHARE * free)
     if size >= len(live):

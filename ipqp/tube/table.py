@@ -1,5 +1,7 @@
 """Checks a caller's rows, fuses the identical ones, and packs them for `conditions`."""
 
+from typing import NoReturn
+
 import numpy as np
 
 from ipqp.native.jit import Floats, Ints
@@ -8,10 +10,13 @@ from ipqp.tube.conditions import (
     LOWER_CAP,
     LOWER_COST,
     OFFSET,
+    SNAP,
     STIFFNESS,
     UPPER,
     UPPER_CAP,
     UPPER_COST,
+    complete,
+    snap,
 )
 from ipqp.tube.duplicates import first_copies
 from ipqp.tube.gram import Gram
@@ -21,7 +26,7 @@ LIMITS = slice(LOWER, UPPER + 1)
 COSTS = slice(LOWER_COST, UPPER_COST + 1)
 CAPS = slice(LOWER_CAP, UPPER_CAP + 1)
 SIGNS = np.array([[1.0], [-1.0]])  # beta = alpha - alpha*
-SNAP = 1e-13  # A relative difference this small is rounding.
+GIVEN = LOWER, UPPER, LOWER_COST, UPPER_COST, OFFSET
 
 
 class Table:
@@ -33,46 +38,28 @@ class Table:
     """
 
     def __init__(self, gram: Gram, rows: Rows, loss: Loss) -> None:
-        self.lines = lines = np.zeros((STIFFNESS + 1, gram.size))
-        for name, line in zip(
-            Rows._fields, (LOWER, UPPER, LOWER_COST, UPPER_COST, OFFSET), strict=True
-        ):
-            field = getattr(rows, name)
-            if np.shape(field) != (gram.size,):
-                raise ValueError(f"{name} must have shape {(gram.size,)}, not {np.shape(field)}")
+        n = gram.size
+        self.lines = lines = np.empty((STIFFNESS + 1, n))
+        for name, line, field in zip(Rows._fields, GIVEN, rows, strict=True):
+            if np.shape(field) != (n,):
+                raise ValueError(f"{name} must have shape {(n,)}, not {np.shape(field)}")
             lines[line] = field
-        _check(lines)
-        limits, costs, offset = lines[LIMITS], lines[COSTS], lines[OFFSET]
-        costs[np.isinf(limits)] = 0.0
-        self.hard = np.isinf(costs).any(axis=0)
-        self.has_intercept = bool(offset.any())
-
-        stiffness, self.r, capped = _shape(loss)
-        lossy = slice(loss.rows)
-        lines[CAPS] = costs
-        if stiffness:
-            lines[STIFFNESS, lossy] = np.where(self.hard[lossy], 0.0, stiffness)
-        if not capped:
-            lines[CAPS][(costs > 0) & (lines[STIFFNESS] > 0)] = np.inf
-
-        plain = limits[(costs > 0) & (offset == 1.0)]
-        self.shift = (
-            float(np.partition(plain, len(plain) // 2)[len(plain) // 2]) if len(plain) else 0.0
-        )
-        if len(plain) and abs(self.shift) <= plain.max() - plain.min():
-            self.shift = 0.0
-        limits -= self.shift * offset
-        sizes = plain - plain.mean() if len(plain) else limits[costs > 0]
-        self.spread = float(abs(sizes).sum() / max(len(sizes), 1)) or 1.0
-        self.unit = min(self.spread * float(costs.max(initial=0.0)), self.spread**2, 1.0)
+        self.stiffness, self.r, capped = _shape(loss)
+        lossy = n if loss.rows is None else int(loss.rows)
+        facts = complete(lines, self.stiffness, lossy, capped)
+        valid, self.has_hard, self.has_intercept, self.plain, self.shift, self.spread, cost = facts
+        if not valid:
+            _complain(Rows(*map(np.asarray, rows)))
+        self.unit = min(self.spread * cost, self.spread**2, 1.0)  # Of the objective.
 
         self._first: Ints | None = None
         if gram.first_copy is not None:
             self._fuse(gram.first_copy)
+        self.live = (lines[LOWER_CAP] + lines[UPPER_CAP]).nonzero()[0]  # The rows that can move.
 
     def _fuse(self, points: Ints) -> None:
         lines = self.lines
-        names = np.where(self.hard, -1 - np.arange(len(points)), points)
+        names = np.where(np.isinf(lines[COSTS]).any(axis=0), -1 - np.arange(len(points)), points)
         self._first = first = first_copies(
             np.column_stack([names, lines[[LOWER, UPPER, OFFSET, STIFFNESS]].T])
         )
@@ -101,7 +88,7 @@ class Table:
             raise ValueError(f"start must be {n} finite numbers")
         if self._first is not None:
             beta = np.bincount(self._first, beta, n)
-        beta = self.snap(beta)
+        snap(lines, beta)
         terms = lines[OFFSET] * beta
         surplus = terms.sum()
         if abs(surplus) > SNAP * abs(terms).sum():
@@ -128,13 +115,6 @@ class Table:
         lines[LIMITS] -= SIGNS * amount
         return lines
 
-    def snap(self, beta: Floats) -> Floats:
-        """`beta` with all that is beyond a cap, or short of it by rounding, on that cap."""
-        high, low = self.lines[LOWER_CAP], -self.lines[UPPER_CAP]
-        return np.where(
-            beta >= high * (1 - SNAP), high, np.where(beta <= low * (1 - SNAP), low, beta)
-        )
-
 
 def _give_up(beta: Floats, terms: Floats, amount: float) -> None:
     """Take `amount` off the positive `terms`, smallest first, so that few rows leave their caps."""
@@ -143,17 +123,16 @@ def _give_up(beta: Floats, terms: Floats, amount: float) -> None:
     beta[givers] *= np.clip((np.cumsum(terms[givers]) - amount) / terms[givers], 0.0, 1.0)
 
 
-def _check(lines: Floats) -> None:
-    lower, upper = lines[LIMITS]
-    if not (lines[COSTS] >= 0).all():
+def _complain(rows: Rows) -> NoReturn:
+    if not ((rows.cost_lower >= 0) & (rows.cost_upper >= 0)).all():
         raise ValueError("costs must not be negative or NaN")
-    if not np.isfinite(lines[OFFSET]).all():
+    if not np.isfinite(rows.offset).all():
         raise ValueError("offsets must be finite")
-    if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
-        crossed = np.flatnonzero((lower > upper) & np.isinf(lines[COSTS]).all(axis=0))
-        if len(crossed):
-            raise ConflictError(crossed[:1], np.zeros(1))
-        raise ValueError("each row needs lower <= upper, lower < inf and upper > -inf, and no NaN")
+    hard = np.isinf(rows.cost_lower) & np.isinf(rows.cost_upper)
+    crossed = np.flatnonzero(hard & (rows.lower > rows.upper))
+    if len(crossed):
+        raise ConflictError(crossed[:1], np.zeros(1))
+    raise ValueError("each row needs lower <= upper, lower < inf and upper > -inf, and no NaN")
 
 
 def _shape(loss: Loss) -> tuple[float, float, bool]:

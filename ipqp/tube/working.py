@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dpotrf
 import ipqp
 from ipqp import memory
 from ipqp.native.jit import Floats, Ints
-from ipqp.tube.conditions import LOWER, OFFSET, STIFFNESS, UPPER
+from ipqp.tube.conditions import LOWER, OFFSET, STIFFNESS, UPPER, snap
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import times
 from ipqp.tube.problem import ConflictError
@@ -28,7 +28,12 @@ class Outcome(NamedTuple):
 
 def effort(size: int) -> float:
     """Rough nanoseconds for a cold solve on this many rows."""
-    return 5e5 + 12 * size * size * (3 + size / 400)
+    return 20 * factor_effort(size)
+
+
+def factor_effort(size: int) -> float:
+    """Rough nanoseconds for one iteration on this many rows."""
+    return 5e4 + size * size * (8 + size / 400)
 
 
 def require_memory(size: int) -> None:
@@ -55,12 +60,15 @@ def solve(
     table: Table,
     rows: Ints,
     beta: Floats,
-    values: Floats,
+    values: Floats | None,
     budget: float | None,
     warm: bool,
     settings: dict[str, Any],
 ) -> Outcome:
-    """The best beta[rows], given `values` = K beta. The variables are x = [alpha; alpha*]."""
+    """The best beta[rows], given `values` = K beta unless the other coefficients are all zero.
+
+    The variables are x = [alpha; alpha*].
+    """
     lines, own, others = table.lines[:, rows], beta[rows], beta.copy()
     others[rows] = 0.0
     if not gram.factored:
@@ -68,12 +76,12 @@ def solve(
     K = gram.operator(rows)
     if not gram.definite:
         require_definite(K)
-    known = values[rows] - times(K, own) if others.any() else 0.0
+    known = 0.0 if values is None else values[rows] - times(K, own)
 
     lb, ub = np.zeros((2, len(rows))), lines[CAPS]
     q = np.where(ub > 0, SIGNS * (known - lines[LIMITS]), 0.0)
     x = np.maximum(SIGNS * own, 0.0)
-    if table.hard.any() and budget is None:
+    if table.has_hard and budget is None:
         # As a pair, a hard equality would be unbounded at no cost. It is one free variable.
         equal = np.isinf(lines[COSTS]).all(axis=0) & (lines[LOWER] == lines[UPPER])
         lb[0, equal], ub[1, equal], x[0, equal], x[1, equal] = -np.inf, 0.0, own[equal], 0.0
@@ -86,7 +94,7 @@ def solve(
         arguments["h"] = np.array([max(budget - abs(others).sum(), 0.0)])
 
     with warnings.catch_warnings(action="ignore", category=ipqp.ConvergenceWarning):
-        if not lines[STIFFNESS].any():
+        if not table.stiffness:
             P = ipqp.Paired(K, check=False)
         else:
             costs = np.where(ub > 0, lines[COSTS], np.inf)
@@ -96,11 +104,12 @@ def solve(
 
     if result.certificate is not None and result.certificate.x is not None:
         ray = np.subtract(*result.certificate.x.reshape(2, -1))
-        involved = (abs(ray) > NEGLIGIBLE * abs(ray).max()) & table.hard[rows]
+        involved = (abs(ray) > NEGLIGIBLE * abs(ray).max()) & np.isinf(lines[COSTS]).any(axis=0)
         if involved.any():
             raise ConflictError(rows[involved], ray[involved])
     if not np.isfinite(result.x).all():
         return Outcome(beta, 0.0, 0.0, result.iterations)
     others[rows] = np.subtract(*result.x.reshape(2, -1))
     widening = max(float(result.z.sum()), 0.0)
-    return Outcome(table.snap(others), float(result.y.sum()), widening, result.iterations)
+    snap(table.lines, others)
+    return Outcome(others, float(result.y.sum()), widening, result.iterations)
