@@ -19,7 +19,7 @@ from ipqp.tube.gram import Gram
 from ipqp.tube.lanes import BYTES
 from ipqp.tube.table import CAPS, COSTS, LIMITS, Table
 
-P = dict(block=768, whole=1100, steps=4, inner=0.2, shrink=0.3, stay=0.6, drop=0.1, keep=0.5, noise=2, tol=5e-4, pat=4.0, trace=0, wsteps=16, winner=0.03, basin=0.01, fac=1.0, tiny=256, tsteps=100)
+P = dict(block=1280, whole=2048, steps=4, inner=0.15, shrink=0.5, stay=0.7, drop=0.2, keep=0.5, noise=2, tol=5e-4, pat=4.0, trace=0, wsteps=16, winner=0.03, basin=0.01, fac=4.0, tiny=256, tsteps=100)
 LEAST_OFFSET = 1e-6  # A smaller one is taken as zero. The exact solve makes up the difference.
 MOST_WIDENINGS = 16
 BUDGET_MISS = 1e-3  # The search for a budget's multiplier ends when it is this near.
