@@ -11,11 +11,9 @@ import ipqp
 from ipqp.native.jit import Floats
 
 from ..bench import Bench
-from ..check import constraints
+from ..check import TOLERANCE, constraints
 from ..measure import Case, Contender, Verdict
 from ..solvers import ACCURACY, Call
-
-TOLERANCE = 1e-4  # On a bound that is far from tight, so that both solvers' answers count.
 
 
 class Entropy:

@@ -48,7 +48,7 @@ def _through_cvxpy(solver: Any, settings: dict[str, Any], sequence: Sequence) ->
     def step(change: dict[str, Any]) -> Answer:
         q.value = change["q"]
         problem.solve(solver=solver, **settings)
-        y, z, up, down = (np.zeros(0) if c is None else c.dual_value for c in limits)
+        y, z, up, down = (np.zeros(0) if c is None else np.array(c.dual_value) for c in limits)
         z_box = np.zeros(n)
         z_box[above] += up
         z_box[below] -= down

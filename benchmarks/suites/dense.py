@@ -31,7 +31,8 @@ def svr_dual(rows: int) -> QP:
 def _paired(qp: QP) -> Call:
     rows = len(qp["q"]) // 2
     K = qp["P"][:rows, :rows].copy()
-    return lambda: ipqp.solve(**qp | {"P": ipqp.Paired(K)})
+    rest = {name: value for name, value in qp.items() if name != "P"}
+    return lambda: ipqp.solve(ipqp.Paired(K), **rest)
 
 
 def run(bench: Bench) -> None:
