@@ -1,5 +1,8 @@
 """A fast interior-point solver for convex quadratic programs."""
 
+import importlib
+from types import ModuleType
+
 from ipqp.batch import solve_batch
 from ipqp.convex import minimize
 from ipqp.result import Certificate, ConvergenceWarning, Result, Start, Status
@@ -19,3 +22,10 @@ __all__ = [
     "solve",
     "solve_batch",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The plug-ins need optional packages, so they are imported on first use."""
+    if name in ("cvxpy", "qpsolvers"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
