@@ -29,7 +29,8 @@ class Ldl(NamedTuple):
     start: Indices  # Sparse column j is rows[start[j]:start[j + 1]], and the same in `values`.
     rows: Indices
     # Row k crosses the sparse columns in `crossings` from pair row_start[k] to pair
-    # row_start[k + 1]. A pair is the column and the entry's place.
+    # row_start[k + 1]. A pair is the column and the entry's place. Of a panel's rows, only the
+    # first to cross a column lists it.
     row_start: Indices
     crossings: Indices
     panels: Ints  # A record for each panel, and one to end the last.
@@ -61,7 +62,7 @@ def lay_out(graph: Graph, grouping: Grouping, positive: int) -> Ldl:
         )
     order = np.concatenate((grouping.order, graph.nodes[n:]))
     start, row_start = np.empty(grouping.sparse_columns + 1, np.int32), np.empty(n + 1, np.int32)
-    rows, crossings = np.empty(sparse + panel_rows, np.int32), np.empty(2 * sparse, np.int32)
+    rows, crossings = np.empty(sparse + panel_rows, np.int32), np.empty(2 * sparse + 2, np.int32)
     updates, entries = np.empty(2 * panel_rows, np.int32), np.empty(2 * (n_entries + n), np.int32)
     panels, values = np.zeros((grouping.panels + 1, RECORD), np.int64), np.empty(n_values)
     work = np.empty((4, len(order) + 1), np.int32)
@@ -152,9 +153,8 @@ def _fill(
             entries[2 * placed], entries[2 * placed + 1] = graph_diagonal[node], diagonal + k
             placed += 1
         row_start_out[k] = crossed
-        seen[k] = k
-        if k >= sparse:
-            seen[panels[RECORD * link[k] + FIRST]] = k
+        group = panels[RECORD * link[k] + FIRST] if k >= sparse else k
+        seen[k] = seen[group] = k
         found = 0
         for q in range(edges[node], edges[node + 1]):
             picked[found] = q
@@ -162,9 +162,9 @@ def _fill(
         for t in range(found):
             j = column = rank[neighbours[picked[t]]]
             while j < sparse and seen[j] != k:
-                seen[j] = rows[link[j]] = k
                 crossings[2 * crossed], crossings[2 * crossed + 1] = j, link[j]
-                crossed += 1
+                crossed += seen[j] < group
+                seen[j] = rows[link[j]] = k
                 link[j] += 1
                 j = above[j]
             while j >= sparse:

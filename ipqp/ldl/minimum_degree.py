@@ -15,7 +15,7 @@ earns a *credit*, which elements carry, and an equality is held back until it ca
 import numpy as np
 
 from ipqp.ldl.graph import Graph
-from ipqp.ldl.pointer import Indices, Pointer, at, short_loops, wide
+from ipqp.ldl.pointer import Indices, Pointer, at, inlined, short_loops, wide
 from ipqp.native.jit import Ints, Unchecked, kernel
 
 # A node with more than DENSE * sqrt(nodes) neighbours is set aside and ordered last.
@@ -48,6 +48,7 @@ def minimum_degree(graph: Graph, by_fill: bool = False, stage: Indices | None = 
 
 @kernel
 def _link(after: Pointer, before: Pointer, head: int, i: int) -> None:
+    inlined()
     first = after[head]
     after[i], before[i] = first, head
     after[head] = before[first] = i

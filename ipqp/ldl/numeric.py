@@ -22,13 +22,14 @@ from ipqp.ldl.layout import (
     VALUES,
     Ldl,
 )
-from ipqp.ldl.pointer import Pointer, at, short_loops, wide
+from ipqp.ldl.pointer import Pointer, at, inlined, short_loops, wide
 from ipqp.ldl.simd import (
     LANES,
     NEGLIGIBLE,
     TILE,
     load,
     minus_product,
+    prefetch,
     scaled,
     splat,
     store,
@@ -100,6 +101,7 @@ def _clear(target: Pointer, count: int) -> None:
 @kernel
 def _pivot(rest: float, magnitude: float, d: float, positive: bool) -> tuple[float, float]:
     """D and 1 / D, given the pivot without d and the size of its terms. NaN is a breakdown."""
+    inlined()
     if d == np.inf:
         return 0.0, 0.0
     sign = 1.0 if positive else -1.0
@@ -160,16 +162,21 @@ def _factor_panel(ldl: Ldl, low: Floats, high: Floats, d: Pointer, s: int, threa
     for t in range(height):
         slot[rows[panel[ROWS] + t]] = t
     for c in range(width):
-        k, column = first + c, at(block, c * stride)
-        rest, size = D[k], abs(D[k])
-        for t in range(row_start[k], row_start[k + 1]):
-            j, p = crossings[2 * t], crossings[2 * t + 1]
-            weight = L[p] * D[j]
-            rest -= weight * L[p]
-            size += abs(weight * L[p])
-            for q in range(p + 1, start[j + 1]):
-                column[slot[rows[q]]] -= weight * L[q]
-        column[c], magnitude[c] = rest, size
+        block[c * stride + c], magnitude[c] = D[first + c], abs(D[first + c])
+    for t in range(row_start[first], row_start[first + width]):
+        j, p = crossings[2 * t], crossings[2 * t + 1]
+        prefetch(L, crossings[2 * min(t + 4, row_start[n] - 1) + 1])
+        count, entries = start[j + 1] - p, at(L, p)
+        for q in range(count):
+            relative[q] = slot[rows[p + q]]
+        for r in range(count):
+            c = relative[r]
+            if c >= width:
+                break
+            weight, column = entries[r] * D[j], at(block, c * stride)
+            magnitude[c] += abs(weight * entries[r])
+            for q in range(r, count):
+                column[relative[q]] -= weight * entries[q]
 
     for u in range(panel[UPDATES], panel[RECORD + UPDATES]):
         source, skip = at(ldl.panels, RECORD * ldl.updates[2 * u]), ldl.updates[2 * u + 1]

@@ -55,13 +55,18 @@ def at(typing_context: Any, array: Any, offset: Any) -> Any:
     return result(array, types.intp), generate
 
 
-@intrinsic
-def short_loops(typing_context: Any) -> Any:
-    """Tell LLVM not to unroll or vectorise this function's loops, which turn only a few times."""
+def _hint(*attributes: str) -> Any:
+    """A call that gives LLVM these attributes for the function that it is in."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for attribute in ("optsize", "noimplicitfloat", "noinline"):
+        for attribute in attributes:
             builder.function.attributes.add(attribute)
         return context.get_dummy_value()
 
-    return types.none(), generate
+    return intrinsic(lambda typing_context: (types.none(), generate))
+
+
+# For a function whose loops turn only a few times: do not unroll or vectorise them.
+short_loops = _hint("optsize", "noimplicitfloat", "noinline")
+# For a small function that such a one calls, where it would otherwise stay a call.
+inlined = _hint("alwaysinline")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipqp.ldl.pointer import Indices, Pointer, at, short_loops, wide
+from ipqp.ldl.pointer import Indices, Pointer, at, inlined, short_loops, wide
 from ipqp.native.jit import Ints, Unchecked, kernel
 
 SEPARATOR = 2  # The sides are 0 and 1.
@@ -144,6 +144,7 @@ def _search(graph: Weighted, seed: int, sides: Indices, queues: Indices) -> int:
 @kernel
 def _cost(one: int, other: int, separator: int) -> float:
     """The separator's weight, raised for imbalance. Infinite if a side is empty."""
+    inlined()
     balance = 4.0 * one * other / float(one + other + separator) ** 2
     return (separator + 1.0) / (balance * min(1.0, 2.0 * balance))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipqp.ldl.pointer import Indices, at, short_loops
+from ipqp.ldl.pointer import Indices, at, inlined, short_loops
 from ipqp.ldl.simd import LANES
 from ipqp.ldl.tree import Tree
 from ipqp.native.jit import Floats, Unchecked, kernel
@@ -24,6 +24,9 @@ PANEL, PANEL_COLUMN, PANEL_ENTRY, PANEL_PRODUCT, SCATTER = 200.0, 40.0, 1.5, 0.0
 SOLVE_SPARSE_COLUMN, SOLVE_SPARSE_ENTRY = 4.0, 1.5
 SOLVE_PANEL, SOLVE_PANEL_ROW, SOLVE_PANEL_COLUMN, SOLVE_PANEL_ENTRY = 30.0, 1.5, 18.0, 0.4
 SOLVES = 3.0
+# A panel reads each column that updates it once, where sparse columns read it once each. With more
+# children than this, that shows.
+CROWD = 100
 
 SPARSE = -1
 WORK_ROWS = 5
@@ -65,6 +68,7 @@ def stride_of(height: int) -> int:
 
 @kernel
 def _columns_cost(width: float, below: float) -> float:
+    inlined()
     mean = below + 0.5 * width
     per_entry = PANEL_ENTRY + SOLVES * SOLVE_PANEL_ENTRY + 0.5 * PANEL_PRODUCT * mean
     return width * (PANEL_COLUMN + SOLVES * SOLVE_PANEL_COLUMN + per_entry * mean)
@@ -72,6 +76,7 @@ def _columns_cost(width: float, below: float) -> float:
 
 @kernel
 def _panel_cost(below: float) -> float:
+    inlined()
     return PANEL + SOLVES * SOLVE_PANEL + below * (SOLVES * SOLVE_PANEL_ROW + 0.5 * SCATTER * below)
 
 
@@ -98,6 +103,9 @@ def _merge(tree_parent: Indices, tree_count: Indices, work: Indices, costs: Floa
             sparse += as_sparse[child]
             children += 1
             child -= descendants[child] + 1
+
+        if children > CROWD:
+            sparse += SPARSE_ENTRY * children * rows
 
         columns, hung, wasted = 1, 0.0, 0.0
         bundle, bundle_width = -1, min(LANES * (1 + count[p] // (4 * LANES)), MAX_WIDTH)

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ipqp.ldl.pointer import Pointer, address, intrinsic
+from ipqp.ldl.pointer import Pointer, address, inlined, intrinsic
 from ipqp.native.jit import kernel
 
 SPINS = 400_000  # About 0.2 ms: by then the awaited thread may be in need of this core.
@@ -92,6 +92,7 @@ def _nap(typing_context: Any) -> Any:
 @kernel
 def wait(flags: Pointer, index: int, value: int) -> None:
     """Return once flags[index] is at least `value`."""
+    inlined()
     spins = 0
     while _peek(flags, index) < value:
         spins += 1
