@@ -68,7 +68,7 @@ def _hessian(qp: QP) -> Any:
 
 
 def _ipqp(qp: QP, absolute: float | None = None) -> Call:
-    settings = {} if absolute is None else {"eps_abs": absolute, "eps_rel": 0.0}
+    settings: dict[str, Any] = {} if absolute is None else {"eps_abs": absolute, "eps_rel": 0.0}
     return partial(ipqp.solve, **qp, **settings)
 
 

@@ -13,7 +13,7 @@ from ipqp.native.jit import Floats
 from ..bench import Bench
 from ..check import TOLERANCE, constraints
 from ..measure import Case, Contender, Verdict
-from ..solvers import ACCURACY, Call
+from ..solvers import Call
 
 
 class Entropy:
@@ -85,8 +85,6 @@ def _trust_constr(p: Any) -> Call:
         "method": "trust-constr",
         "bounds": scipy.optimize.Bounds(limits["lb"], limits["ub"], keep_feasible=True),
         "constraints": rows,
-        # Its gradient test ignores complementarity, and at the default stops with gaps near 1e-3.
-        "options": {"gtol": 1e-4 * ACCURACY},
     }
     return lambda: scipy.optimize.minimize(p.fun, p.x0, jac=p.grad, hess=p.hess, **settings).x
 

@@ -4,6 +4,7 @@ from .. import families
 from ..bench import Bench
 from ..families import DENSE, case
 from ..solvers import CLARABEL, DAQP, IPQP, PIQP
+from . import sinc
 
 
 def run(bench: Bench) -> None:
@@ -15,3 +16,4 @@ def run(bench: Bench) -> None:
         case(families.network_flow, 50),
     ]
     bench.compare("Sparse QPs", sparse, [IPQP, PIQP, CLARABEL])
+    sinc.quick(bench)
