@@ -176,15 +176,19 @@ class KernelMachine(BaseEstimator):
         raise NotImplementedError
 
     def _solve(self, gram: tube.Gram, rows: tube.Rows, **more: Any) -> tube.Solution:
+        return self._noted(tube.solve(gram, rows, **self._settings() | more))
+
+    def _settings(self) -> dict[str, Any]:
         limit = None if self.max_iter == -1 else max(self.max_iter, 1)
-        settings = {"tol": self.tol, "max_iter": limit, "verbose": bool(self.verbose)}
-        solution = tube.solve(gram, rows, **settings | more)
+        return {"tol": self.tol, "max_iter": limit, "verbose": bool(self.verbose)}
+
+    def _noted(self, solution: tube.Solution) -> tube.Solution:
         if not solution.converged:
             self.fit_status_ = 1
             message = (
                 f"Stopped at max_iter={self.max_iter}, with a duality gap of {solution.gap:.1e}."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
         return solution
 
     def _start(self, data: Training) -> Floats | None:

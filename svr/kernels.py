@@ -22,6 +22,9 @@ class Function(NamedTuple):
     def matrix(self, X: Any, Y: Any) -> Floats:
         return tube.call_kernel(self.function, X, Y)
 
+    def diagonal(self, X: Any) -> Floats:
+        return tube.FunctionGram(self.function, X, cache_size=0).diagonal
+
     def apply(self, X: Any, Y: Any, coef: Floats) -> Floats:
         out = np.zeros((count(X), *coef.shape[1:]))
         if len(coef):

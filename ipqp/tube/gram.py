@@ -97,21 +97,21 @@ class SumGram(Gram):
     """A sum of Gram matrices with nonnegative weights."""
 
     def __init__(self, grams: Sequence[Gram], weights: Any) -> None:
-        self._terms = [(float(w), gram) for w, gram in zip(weights, grams, strict=True) if w]
-        if not self._terms or not all(w > 0 for w, _ in self._terms):
+        self.terms = [(float(w), gram) for w, gram in zip(weights, grams, strict=True) if w]
+        if not self.terms or not all(w > 0 for w, _ in self.terms):
             raise ValueError(f"weights must be nonnegative and not all zero, not {weights}")
-        self.diagonal = np.sum([w * gram.diagonal for w, gram in self._terms], axis=0)
-        self.definite = all(gram.definite for _, gram in self._terms)
-        self.rough_error = max(gram.rough_error for _, gram in self._terms)
+        self.diagonal = np.sum([w * gram.diagonal for w, gram in self.terms], axis=0)
+        self.definite = all(gram.definite for _, gram in self.terms)
+        self.rough_error = max(gram.rough_error for _, gram in self.terms)
 
     def block(self, rows: Ints, columns: Ints, rough: bool = False) -> Any:
-        return sum(w * gram.block(rows, columns, rough) for w, gram in self._terms)
+        return sum(w * gram.block(rows, columns, rough) for w, gram in self.terms)
 
     def multiply(self, rows: Ints, columns: Ints, weights: Floats, rough: bool = False) -> Any:
-        return sum(w * gram.multiply(rows, columns, weights, rough) for w, gram in self._terms)
+        return sum(w * gram.multiply(rows, columns, weights, rough) for w, gram in self.terms)
 
     def product(self, beta: Floats) -> Floats:
-        return np.sum([w * gram.product(beta) for w, gram in self._terms], axis=0)
+        return np.sum([w * gram.product(beta) for w, gram in self.terms], axis=0)
 
 
 class BorderedGram(Gram):
