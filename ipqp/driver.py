@@ -180,17 +180,27 @@ def _conclude(
     elif code in (state.RAY, state.STALLED):
         # A ray proves nothing unless some point is feasible, and a stall may hide that none is.
         ray = proofs.ray(model) if code == state.RAY else None
-        flat = model.problem._replace(q=np.zeros_like(model.problem.q))
-        search = model._replace(problem=flat, memory=state.like(model.memory))
-        search.memory.info["any_point"] = search.memory.info["convex"] = True
-        found = _iterate(search, left._replace(polish=False), Watch(watching.time_limit), began)
-        result.iterations += int(search.memory.info["iterations"][0])
+        spent, problem = result.iterations, model.problem
+
+        def search(any_point: bool, **changes: Any) -> tuple[int | Status, Model]:
+            other = model._replace(problem=problem._replace(**changes), memory=state.like(model.memory))
+            other.memory.info["any_point"], other.memory.info["convex"] = any_point, True
+            left = settings._replace(max_iter=settings.max_iter - result.iterations, polish=False)
+            found = _iterate(other, left, Watch(watching.time_limit), began)
+            result.iterations += int(other.memory.info["iterations"][0])
+            return found, other
+
+        found, other = search(True, q=np.zeros_like(problem.q))
         if found == state.INFEASIBLE:
-            certificate = proofs.farkas(search)
-        elif found == state.OPTIMAL:
+            certificate = proofs.farkas(other)
+        elif found == state.OPTIMAL and ray:
             certificate = ray
-        elif found != state.STALLED:
-            result.status = STATUSES.get(found, Status.NUMERICAL_ERROR)
+        elif found == state.OPTIMAL and not watching.remodel:
+            cone = {k: np.where(abs(v) < state.INFINITE, 0.0, v) for k in ("b", "h_lower", "h", "lb", "ub") for v in [getattr(problem, k)]}
+            found, other = search(False, **cone)
+            certificate = proofs.ray(other) if found == state.RAY else None
+        if found in (state.MAX_ITER, Status.TIME_LIMIT):
+            result.status = STATUSES[found]
     if certificate:
         result = proofs.verdict(result, certificate)
     result.solve_time = time.perf_counter() - began

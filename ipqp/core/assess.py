@@ -69,7 +69,7 @@ def assess(
         v[k], out.size[k] = row_dot(problem.C, k - n, v)
         add_row(problem.C, k - n, w[k], out.Aty if k < n + p else out.Gtz)
 
-    quadratic = linear = terms = curvature = 0.0
+    quadratic = linear = gap = terms = curvature = 0.0
     dual = dual_terms = dual_error = natural_terms = primal_size = 0.0
     for j in range(n):
         out.Px[j] = 0.0 if info.stepwise else out.Px[j]
@@ -91,11 +91,12 @@ def assess(
         own = abs(problem.diagonal[j] * v[j])
         curvature = max(curvature, own)
         quadratic += Px * v[j]
+        gap += at.residual[j] * v[j]
         linear += q * v[j]
         terms += (own + abs(q)) * abs(v[j])
 
     reach = 1.0 if info.any_point else max(info.primal_size, 1.0)
-    support = primal = primal_error = merit = dual_size = 0.0
+    primal = primal_error = merit = dual_size = 0.0
     for k in range(N):
         violation = max(e.lo[k] - v[k], v[k] - e.hi[k])
         if violation > 0.0:
@@ -106,18 +107,19 @@ def assess(
             primal_error = max(primal_error, violation / e.unit[k])
             merit = max(merit, violation / _tolerance(settings, size, e.unit[k] * reach, size))
         if w[k] != 0.0:
-            term = w[k] * (e.hi[k] if w[k] > 0.0 else e.lo[k])
-            support += term
-            terms += abs(term)
+            limit = e.hi[k] if w[k] > 0.0 else e.lo[k]
+            gap += w[k] * (limit - v[k])
+            terms += abs(w[k] * limit)
             dual_size += (w[k] * e.unit[k]) ** 2
         if k < n:
             primal_size += (v[k] / e.unit[k]) ** 2
 
     objective = quadratic / 2 + linear + info.offset
-    gap = quadratic + linear + support
+    # A caller who works the gap out from the two objectives will find it changed by this much.
+    blur = 0.0 if settings.eps_rel > 0.0 else info.u[27] * EPS * (abs(quadratic) + abs(linear))
     gap_tolerance = _tolerance(settings, abs(objective), min(info.cost, terms + 1e-4 * info.cost), terms)
     optimality = max(
-        abs(gap) / gap_tolerance,
+        (abs(gap) + blur) / gap_tolerance,
         dual / _tolerance(settings, dual_terms, np.inf, curvature + dual_terms),
         dual_error
         / (max(settings.eps_abs, settings.eps_rel, ROUNDING) * (info.cost + natural_terms)),

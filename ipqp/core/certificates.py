@@ -10,7 +10,7 @@ from ipqp.core.state import Entries, Info, Point, Problem, Products
 from ipqp.native.jit import Floats, kernel
 
 CERTAIN = 1e-11  # A doubt that ends the solve at once.
-CONVINCING = 1e-8  # One that will do when the loop can get no further.
+CONVINCING = 1e-9  # One that will do when the loop can get no further.
 MARGIN = 1e-9  # Limits that conflict by less than this, relatively, are met to within tolerance.
 REACH = 1e7  # A certain proof rules out all points up to this many times the iterate's size.
 
@@ -38,7 +38,7 @@ def infeasibility(n: int, e: Entries, at: Point, products: Products, w: Floats) 
             largest = max(largest, abs(w[k]) * e.unit[k])
     if not support < -MARGIN * margin:
         return np.inf
-    return max(worst / largest, CERTAIN * REACH * stray / -support)
+    return max(worst / largest, stray * 1e-2 / -support)
 
 
 @kernel
@@ -65,4 +65,4 @@ def unboundedness(
     if not descent > MARGIN * margin or (info.stepwise and length < 1 / CERTAIN):
         return np.inf
     leak = (blocked * info.cost + bend * curve) / descent
-    return max(max(blocked, bend / curve if curve else 0.0) / length, CERTAIN * REACH * leak)
+    return max(max(blocked, bend / curve if curve else 0.0) / length, leak * 1e-2)

@@ -42,7 +42,7 @@ from ipqp.core.system import factorize
 from ipqp.kkt.interface import multiply
 from ipqp.native.jit import Floats, Unchecked, kernel
 
-MOST_STALLS = 25
+MOST_STALLS = 15
 SHARP = 1e-4  # An active-set point is refined until it is this far inside the tolerances.
 MOST_REPEATS = 8
 
@@ -200,7 +200,7 @@ def _judge(
 
     info.short_steps = info.short_steps + 1 if info.step < info.u[17] else 0
     outgrown = max(info.primal_size / info.primal_reach, info.dual_size / info.dual_reach)
-    if info.short_steps >= info.u[18] and outgrown > info.u[19] and info.phase == INTERIOR:
+    if info.short_steps >= info.u[18] and outgrown > info.u[19] and info.phase == INTERIOR and info.restarts < info.u[24] and info.doubt > info.u[25] and info.mu > info.u[26] * info.cost:
         info.phase, info.restarts = START, info.restarts + 1
     progress = (errors.primal_error + 1e-13) * (errors.dual_error + 1e-13) * (info.mu / info.cost + 1e-20)
     info.stalls += 1

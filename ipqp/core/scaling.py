@@ -12,6 +12,11 @@ from ipqp.native.jit import kernel
 
 
 @kernel
+def _log2(value: float, shift: float) -> float:
+    return np.float64(abs(value)).view(np.int64) * 2.0**-52 - 1023 + shift if value else 0.0
+
+
+@kernel
 def equilibrate(problem: Problem, e: Entries, system: System, info: Info) -> None:
     """Ruiz's iteration (2001), with the mean size of a row's nonzeros as its norm.
 
@@ -40,6 +45,42 @@ def equilibrate(problem: Problem, e: Entries, system: System, info: Info) -> Non
     for j in range(n):
         weight[j] = max(1.0, info.u[13] * count[j])
         count[j] += (weight[j] - 1.0) * (root[j] != 0.0)
+    level = system.d
+    for j in range(n):
+        level[j] = 0.0
+    for sweep in range(int(info.u[21])):
+        slope = curve = 0.0
+        for j in range(n):
+            slope += _log2(problem.q[j], level[j])
+            curve += _log2(root[j], level[j])
+        slope, curve = slope / max(slopes, 1.0), curve / max(curves, 1.0)
+        for j in range(n):
+            total[j] = _log2(problem.q[j], -slope) + weight[j] * _log2(root[j], -curve)
+        for k in range(n, N):
+            if count[k] > 0.0:
+                values, columns = row(problem.C, k - n)
+                mean = 0.0
+                for t in range(len(values)):
+                    mean += _log2(values[t], level[column(columns, t)])
+                mean /= count[k]
+                for t in range(len(values)):
+                    total[column(columns, t)] += _log2(values[t], -mean)
+        change = spread = 0.0
+        for j in range(n):
+            new = -total[j] / max(count[j], 1.0)
+            change, level[j] = max(change, abs(new - level[j])), new
+            spread += new * new
+        if sweep == 0 and np.sqrt(spread / n) < info.u[23]:
+            for j in range(n):
+                level[j] = 0.0
+            break
+        if change < info.u[22]:
+            break
+    for j in range(n):
+        unit[j] = np.int64((level[j] + 1023) * 2.0**52).view(np.float64)
+    for k in range(n, N):
+        if count[k] > 0.0:
+            unit[k] = row_dot(problem.C, k - n, unit)[1] / count[k]
     for _ in range(int(info.t[0])):
         slope = curve = 1e-300
         for j in range(n):
