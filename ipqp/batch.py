@@ -213,7 +213,7 @@ def solve_batch(
     axis, and `result[i]` is one problem's. Limits apply to each problem. With `verbose` or a
     `callback`, the problems are solved one after another.
     """
-    from ipqp.tube.threads import share
+    from ipqp.native.threads import share
 
     settings = arguments.settings(eps_abs, eps_rel, max_iter, centering, polish)
     watching = driver.watch(time_limit, verbose, callback)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ipqp.native.jit import Floats, Ints, entry
 from ipqp.tube.lanes import aligned, exp2, filled, inlined, load, store, width
-from ipqp.tube.threads import share
+from ipqp.native.threads import share
 
 Form = tuple[bool, float, float, int]  # Whether the kernel is the RBF, gamma, coef0, the degree.
 

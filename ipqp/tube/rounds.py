@@ -16,7 +16,8 @@ TOL = 1e-8
 WORST_KEPT = 1e-4  # The widest relative gap of a fit that rounding has stopped.
 HARDNESS = 100.0  # ... and a hard row's excess counts this many times against that.
 MOST_ROUNDS = 200
-MOST_STALLS = 2  # Rounds in a row that bring no new row and little gain.
+MOST_STALLS = 2  # Rounds in a row that bring no new row, and leave over GAIN of the gap.
+GAIN = 0.3
 ROUND_ITERATIONS = 200
 MARGIN, TIGHTENING = 0.1, 0.01  # The solver's tolerance over `tol`, and its change at a stall.
 PROBE = 400  # Rows on which a kernel is first tested for definiteness.
@@ -127,13 +128,14 @@ def _iterate(
                 f"round {number}: {len(rows):,} of {gram.size:,} rows, {outcome.iterations} "
                 f"iterations, objective {state.objective:.9g}, gap {error:.1e}"
             )
+        gained = error < GAIN * least < np.inf or (best is None and table.r != 2)
         if best is None or error < least:
             best, least = state, error
         if error <= tol or iterations >= (max_iter or np.inf):
             break
         violation = state.wants[EITHER]
         outside = np.count_nonzero(violation > violation[rows].max(initial=0.0))
-        stalls = 0 if outside else stalls + 1
+        stalls = 0 if outside or gained else stalls + 1
         if stalls > MOST_STALLS:
             break
         screening = outside > max(NEWCOMERS, state.free)

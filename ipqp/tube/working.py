@@ -16,6 +16,7 @@ from ipqp.tube.problem import ConflictError
 from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
 
 INDEFINITE = 1e-5  # A negative eigenvalue smaller than this share of the norm counts as rounding.
+SLIGHT = 1e-5  # An excess, relative to the spread of the limits.
 NEGLIGIBLE = 1e-6  # Of the largest weight in a certificate.
 
 
@@ -55,6 +56,47 @@ def require_definite(K: Floats) -> None:
         )
 
 
+def _times(gram: Gram, rows: Ints, K: Any, beta: Floats) -> Floats:
+    return times(K, beta) if isinstance(K, np.ndarray) else gram.multiply(rows, rows, beta)
+
+
+class _Dual:
+    """The objective with the loss's term I (see `conditions`), which need not be quadratic."""
+
+    def __init__(self, gram: Gram, table: Table, rows: Ints, K: Any, q: Floats) -> None:
+        self.gram, self.rows, self.K, self.q, self.r = gram, rows, K, q, table.r
+        costs = table.lines[COSTS, rows].ravel()
+        self.stiffness = np.where(costs > 0, np.tile(table.lines[STIFFNESS, rows], 2), 0.0)
+        self.costs = np.where(self.stiffness > 0, costs, 1.0)
+        # I'' is zero or infinite at 0. It is held at its value for a slight excess.
+        self.floor = (SLIGHT * table.spread) ** (1 / (self.r - 1))
+        self.reach = np.tile(gram.diagonal[rows], 2)  # What a unit of x moves its row's value by.
+
+    def _shares(self, x: Floats) -> Floats:
+        return np.where(self.stiffness > 0, x / self.costs, 0.0)
+
+    def pull(self, x: Floats) -> Floats:
+        return self.stiffness * self._shares(x) ** (self.r - 1)
+
+    def _curved(self, x: Floats) -> Floats:
+        return (SIGNS * _times(self.gram, self.rows, self.K, _beta(x))).ravel()
+
+    def value(self, x: Floats) -> float:
+        with np.errstate(over="ignore"):
+            return float((x * (self._curved(x) / 2 + self.q + self.pull(x) / self.r)).sum())
+
+    def gradient(self, x: Floats) -> Floats:
+        return self._curved(x) + self.q + self.pull(x)
+
+    def hessian(self, x: Floats) -> ipqp.Paired:
+        bend = (self.r - 1) * np.maximum(self._shares(x), self.floor) ** (self.r - 2)
+        return ipqp.Paired(self.K, self.stiffness / self.costs * bend, check=False)
+
+
+def _beta(x: Floats) -> Floats:
+    return x[: len(x) // 2] - x[len(x) // 2 :]
+
+
 def solve(
     gram: Gram,
     table: Table,
@@ -67,7 +109,7 @@ def solve(
 ) -> Outcome:
     """The best beta[rows], given `values` = K beta unless the other coefficients are all zero.
 
-    The variables are x = [alpha; alpha*].
+    The variables are x = [alpha; alpha*]. For the power loss, a warm solve is one Newton step.
     """
     lines, own, others = table.lines[:, rows], beta[rows], beta.copy()
     others[rows] = 0.0
@@ -76,7 +118,7 @@ def solve(
     K = gram.operator(rows)
     if not gram.definite:
         require_definite(K)
-    known = 0.0 if values is None else values[rows] - times(K, own)
+    known = 0.0 if values is None else values[rows] - _times(gram, rows, K, own)
 
     lb, ub = np.zeros((2, len(rows))), lines[CAPS]
     q = np.where(ub > 0, SIGNS * (known - lines[LIMITS]), 0.0)
@@ -93,23 +135,29 @@ def solve(
         arguments["G"] = np.ones((1, x.size))
         arguments["h"] = np.array([max(budget - abs(others).sum(), 0.0)])
 
+    x, q, spent = x.ravel(), q.ravel(), 0
     with warnings.catch_warnings(action="ignore", category=ipqp.ConvergenceWarning):
-        if not table.stiffness:
-            P = ipqp.Paired(K, check=False)
-        else:
-            costs = np.where(ub > 0, lines[COSTS], np.inf)
-            P = ipqp.Paired(K, (lines[STIFFNESS] / costs).ravel(), check=False)
-        start = ipqp.Start(x.ravel()) if warm else None
-        result = ipqp.solve(P, q.ravel(), warm_start=start, **arguments)
+        P = ipqp.Paired(K, check=False)
+        if table.stiffness:
+            dual = _Dual(gram, table, rows, K, q)
+            if table.r != 2 and not warm:
+                smooth = ipqp.minimize(dual.value, dual.gradient, dual.hessian, x, **arguments)
+                if np.isfinite(smooth.x).all():
+                    # That point is strictly inside. A Newton step from it lands on the bounds.
+                    x, warm = np.where(smooth.x * dual.reach > -smooth.z_box, smooth.x, 0.0), True
+                    spent = smooth.iterations
+            P = dual.hessian(x)
+            q = q + dual.pull(x) - P.diagonal * x if table.r != 2 else q
+        result = ipqp.solve(P, q, warm_start=ipqp.Start(x) if warm else None, **arguments)
 
     if result.certificate is not None and result.certificate.x is not None:
-        ray = np.subtract(*result.certificate.x.reshape(2, -1))
+        ray = _beta(result.certificate.x)
         involved = (abs(ray) > NEGLIGIBLE * abs(ray).max()) & np.isinf(lines[COSTS]).any(axis=0)
         if involved.any():
             raise ConflictError(rows[involved], ray[involved])
     if not np.isfinite(result.x).all():
-        return Outcome(beta, 0.0, 0.0, result.iterations)
-    others[rows] = np.subtract(*result.x.reshape(2, -1))
+        return Outcome(beta, 0.0, 0.0, spent + result.iterations)
+    others[rows] = _beta(result.x)
     widening = max(float(result.z.sum()), 0.0)
     snap(table.lines, others)
-    return Outcome(others, float(result.y.sum()), widening, result.iterations)
+    return Outcome(others, float(result.y.sum()), widening, spent + result.iterations)
