@@ -47,7 +47,7 @@ class Tall:
         """Each task's result, here."""
         if len(tasks) == 1:
             return [function(*tasks[0])]
-        from ipqp.tube.threads import share
+        from ipqp.native.threads import share
 
         results: list[Any] = [None] * len(tasks)
 

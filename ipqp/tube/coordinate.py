@@ -12,11 +12,11 @@ from ipqp.native.jit import Floats, Ints, entry, kernel
 from ipqp.tube.conditions import (
     LOWER_CAP,
     LOWER_COST,
+    NO_ROW,
     OFFSET,
     STIFFNESS,
     UPPER_CAP,
     UPPER_COST,
-    NO_ROW,
     limits,
     pull,
 )

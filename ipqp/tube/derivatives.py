@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipqp.native.jit import Floats, Ints, entry
-from ipqp.tube.lanes import aligned, exp2, filled, inlined, load, store, width
 from ipqp.native.threads import share
+from ipqp.tube.lanes import aligned, exp2, filled, inlined, load, store, width
 
 Form = tuple[bool, float, float, int]  # Whether the kernel is the RBF, gamma, coef0, the degree.
 

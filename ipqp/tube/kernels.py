@@ -7,9 +7,9 @@ import scipy.sparse as sp
 from scipy.linalg.blas import dgemm, dgemv
 
 from ipqp.native.jit import Floats, Ints
+from ipqp.native.threads import share
 from ipqp.tube import tiles
 from ipqp.tube.lanes import aligned
-from ipqp.native.threads import share
 
 Points = Any  # A C-ordered float64 array, or a canonical float64 CSR array: one point a row.
 

@@ -8,11 +8,11 @@ import scipy.sparse as sp
 
 from ipqp import memory
 from ipqp.native.jit import Floats, Ints, entry
+from ipqp.native.threads import share
 from ipqp.tube import kernels
 from ipqp.tube.duplicates import first_copies
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import BLOCK_ENTRIES, Kernel
-from ipqp.native.threads import share
 
 CACHE_SIZE = 200.0  # In MiB, as in LIBSVM.
 SINGLE_RANGE = 1e8  # float32 serves while gamma, the data and the kernel are within this of 1.
