@@ -1,5 +1,10 @@
 """Support vector machines for scikit-learn, solved exactly by `ipqp`."""
 
+from svr.active import query
+from svr.cascade import Cascade
+from svr.classification import SVC
+from svr.multiple import MultipleKernelSVR
+from svr.nu import NuSVR
 from svr.path import fit_path
 from svr.prior import (
     PKSVR,
@@ -18,11 +23,14 @@ from svr.prior import (
     plot_fit,
 )
 from svr.regression import SVR
+from svr.simplified import Simplified, simplify
 
 __all__ = [
     "PKSVR",
+    "SVC",
     "SVR",
     "Bounds",
+    "Cascade",
     "Concave",
     "Constraint",
     "ConstraintConflictError",
@@ -31,9 +39,14 @@ __all__ = [
     "Equals",
     "Increasing",
     "Linear",
+    "MultipleKernelSVR",
+    "NuSVR",
     "Order",
+    "Simplified",
     "Slope",
     "Symmetric",
     "fit_path",
     "plot_fit",
+    "query",
+    "simplify",
 ]

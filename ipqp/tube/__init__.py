@@ -5,21 +5,27 @@ This interface is provisional: it may change between releases.
 
 from ipqp.tube.derivatives import Terms, differentiable, term_matrix, term_sum
 from ipqp.tube.descent import descend, separated
+from ipqp.tube.expansion import Expansion, quadratic_through
 from ipqp.tube.gram import BorderedGram, Gram, SumGram
 from ipqp.tube.kernels import Kernel, as_points
+from ipqp.tube.mixture import solve_mixture
 from ipqp.tube.problem import ConflictError, Loss, Rows, Solution, StallError
+from ipqp.tube.reduced import Reduced, Reducer
 from ipqp.tube.rounds import solve
 from ipqp.tube.sources import FunctionGram, MatrixGram, PointGram, call_kernel, pick
 
 __all__ = [
     "BorderedGram",
     "ConflictError",
+    "Expansion",
     "FunctionGram",
     "Gram",
     "Kernel",
     "Loss",
     "MatrixGram",
     "PointGram",
+    "Reduced",
+    "Reducer",
     "Rows",
     "Solution",
     "StallError",
@@ -30,8 +36,10 @@ __all__ = [
     "descend",
     "differentiable",
     "pick",
+    "quadratic_through",
     "separated",
     "solve",
+    "solve_mixture",
     "term_matrix",
     "term_sum",
 ]

@@ -1,0 +1,129 @@
+"""A reduced classifier in front of the full one."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ipqp import tube
+from svr import pairs
+from svr.base import NONNEGATIVE
+from svr.classification import SVC
+from svr.kernels import Floats, count
+from svr.simplified import Reduction, Wrapper
+
+FIRST_SIZE, LAST_SIZE = 8, 256  # The sizes that are tried double from one to the other.
+TRIAL_ROWS = 2000
+# The tighter bound costs a row about this many evaluations of the reduced model: a + size / b.
+BOUND_COST = 3.0, 100.0
+
+
+class Cascade(ClassifierMixin, Wrapper):
+    """Lets a reduced model decide the clear cases, and passes the rest on to the full `SVC`.
+
+    Parameters
+    ----------
+    estimator : SVC, a `FrozenEstimator` of a fitted one, or None for `SVC()`
+    n_vectors : int or None
+        The size of the reduced model. None takes the size that is quickest on the X given to `fit`.
+    threshold : float or None
+        A row is clear when one class wins all its pairs by more than this. None takes the bound on
+        the reduced model's error at that row, so every decision is the full model's.
+
+    Attributes
+    ----------
+    estimator_ : the full SVC
+    n_vectors_, error_bound_ : the reduced model's, as in `Simplified`
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = Wrapper._parameter_constraints | {
+        "estimator": [*Wrapper._parameter_constraints["estimator"], None],
+        "threshold": [NONNEGATIVE, None],
+    }
+
+    def __init__(
+        self, estimator: Any = None, *, n_vectors: int | None = None, threshold: float | None = None
+    ) -> None:
+        self.estimator = estimator
+        self.n_vectors = n_vectors
+        self.threshold = threshold
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row of X."""
+        Z = self._points(X)
+        values, _, unclear = _screen(self.estimator_, self._stage_, Z, self.threshold)
+        if len(unclear):
+            values[unclear] = self.estimator_._evaluate(tube.pick(Z, unclear))
+        return self.estimator_._labels(values)
+
+    def passed_on(self, X: Any) -> NDArray[np.bool_]:
+        """Which rows of X the reduced model leaves to the full one."""
+        Z = self._points(X)
+        values, _, unclear = _screen(self.estimator_, self._stage_, Z, self.threshold)
+        return np.bincount(unclear, minlength=len(values)) > 0
+
+    def _points(self, X: Any) -> Any:
+        if not hasattr(self, "estimator_"):
+            check_is_fitted(self, "estimator_")
+        return self.estimator_._scaled(self.estimator_._validated(X))
+
+    @property
+    def _template(self) -> Any:
+        return SVC() if self.estimator is None else self.estimator
+
+    def _build(self, model: Any, X: Any) -> None:
+        if not isinstance(model, SVC):
+            raise TypeError(f"Cascade needs an svr.SVC, not {type(model).__name__}")
+        reduction = Reduction(model)
+        if self.n_vectors is None and not reduction.closed:
+            stage = self._quickest(model, reduction, model._scaled(model._validated(X)))
+        else:
+            stage = _stage(reduction.to(self.n_vectors))
+        self.estimator_, self._stage_ = model, stage
+        self.n_vectors_ = len(stage[0].expansion.coef)
+        self.error_bound_ = float(stage[0].distance.max())
+
+    def _quickest(self, model: SVC, reduction: Reduction, Z: Any) -> "Stage":
+        """The reduced model that leaves the fewest kernel values to compute for rows like Z."""
+        Z = tube.pick(Z, np.random.default_rng(0).permutation(count(Z))[:TRIAL_ROWS])
+        trials: list[tuple[float, Stage]] = []
+        size, least = FIRST_SIZE, np.inf
+        while size <= min(LAST_SIZE, least):
+            stage = _stage(reduction.to(size))
+            _, doubtful, unclear = _screen(model, stage, Z, self.threshold)
+            bounding = len(doubtful) * size * (BOUND_COST[0] + size / BOUND_COST[1])
+            cost = size + (bounding + len(unclear) * reduction.size) / count(Z)
+            trials.append((cost, stage))
+            size, least = 2 * size, min(least, cost)
+        return min(trials, key=lambda trial: trial[0])[1]
+
+
+Stage = tuple[tube.Reduced, Floats | None]
+
+
+def _stage(reduced: tube.Reduced) -> Stage:
+    return reduced, reduced.factor()
+
+
+def _screen(
+    model: SVC, stage: Stage, Z: Any, threshold: float | None
+) -> tuple[Floats, pairs.Ints, pairs.Ints]:
+    """The reduced model's values, the rows that needed the tighter bound, and those left."""
+    reduced, factor = stage
+    values, k = reduced.expansion(Z) + model.intercept_, len(model.classes_)
+    doubtful = _unclear(values, reduced.bound(Z) if threshold is None else threshold, k)
+    if threshold is not None or factor is None or not len(doubtful):
+        return values, doubtful[:0], doubtful
+    bound = reduced.bound(tube.pick(Z, doubtful), factor)
+    return values, doubtful, doubtful[_unclear(values[doubtful], bound, k)]
+
+
+def _unclear(values: Floats, bound: Any, k: int) -> pairs.Ints:
+    """The rows at which no class is sure to win all its pairs, and so the vote."""
+    above, below = values > bound, values < -bound
+    clear = np.zeros(len(values), bool)
+    for i, own in enumerate(pairs.numbers(k)):
+        clear |= below[:, own[:i]].all(axis=1) & above[:, own[i:]].all(axis=1)
+    return np.flatnonzero(~clear)

@@ -1,0 +1,200 @@
+"""Support vector classification."""
+
+import itertools
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import assert_all_finite
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import _ovr_decision_function, check_classification_targets
+
+from ipqp import tube
+from svr.base import Fit, KernelMachine, Training
+from svr.kernels import Floats, count
+from svr.pairs import Ints, OneAgainstOne
+
+
+class Pair(NamedTuple):
+    """The problem between two classes. `places` index its coefficients among a `Fit`'s."""
+
+    members: Ints
+    places: tuple[Ints, Ints]
+    gram: tube.Gram
+    rows: tube.Rows
+
+
+class SVC(ClassifierMixin, KernelMachine):
+    """Support vector classification, one class against another, solved to a proven duality gap.
+
+    It takes the place of `sklearn.svm.SVC`, with the same attributes, layouts and signs. For
+    probabilities, use `CalibratedClassifierCV(SVC(), ensemble=False)`. The parameters and
+    attributes that are not below are `SVR`'s.
+
+    Parameters
+    ----------
+    class_weight : dict, "balanced" or None
+        A factor on C for each class. "balanced" is inverse to the number of the class's rows.
+    decision_function_shape : {"ovr", "ovo"}
+        With over two classes, whether `decision_function` has a column for each class or pair.
+    break_ties : bool
+        Settle a tied vote by `decision_function`. Otherwise the first class wins.
+
+    Attributes
+    ----------
+    classes_, class_weight_, n_support_ : ndarray of shape (n_classes,)
+    support_, support_vectors_ : the rows with a coefficient, sorted by class
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support)
+    intercept_, n_iter_ : ndarray of shape (n_pairs,)
+    coef_ : ndarray of shape (n_pairs, n_features), for the linear kernel
+    duality_gap_ : float, the widest of any pair
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = KernelMachine._parameter_constraints | {
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-8,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        warm_start: bool = False,
+        standardize: bool = False,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.standardize = standardize
+
+    def decision_function(self, X: Any) -> Floats:
+        """With two classes, a value for each row that is positive for the second class.
+
+        With more, "ovo" gives a column for each pair, positive for its first class. "ovr" gives
+        each class its votes, plus less than a third of a vote for its confidence.
+        """
+        values = self._decision(X)
+        if len(self.classes_) == 2:
+            return values[:, 0]
+        return values if self.decision_function_shape == "ovo" else self._scores(values)
+
+    def predict(self, X: Any) -> Any:
+        """The class that wins the most pairs at each row of X."""
+        return self._labels(self._decision(X))
+
+    def _labels(self, values: Floats) -> Any:
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if len(self.classes_) == 2:
+            return self.classes_[(values[:, 0] >= 0).astype(np.intp)]
+        scores = self._scores(values)
+        return self.classes_[(scores if self.break_ties else np.rint(scores)).argmax(axis=1)]
+
+    def _scores(self, values: Floats) -> Floats:
+        return _ovr_decision_function(values <= 0, -values, len(self.classes_))
+
+    def _targets(self, y: Any, weight: Floats) -> tuple[Any, Floats]:
+        # Class weights go on the costs, not here: they must not move gamma="scale".
+        if y.dtype.kind not in "biu":
+            assert_all_finite(y, input_name="y")
+            check_classification_targets(y)
+        kept, codes = weight > 0, np.zeros(len(y), np.int64)
+        self.classes_, codes[kept] = np.unique(y[kept], return_inverse=True)
+        if len(self.classes_) == 1:
+            raise ValueError("y needs at least two classes of nonzero weight; got 1 class")
+        self.class_weight_ = np.ones(len(self.classes_))
+        if self.class_weight is not None and kept.any():
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y[kept])
+            if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.any()):
+                raise ValueError(
+                    "class_weight must be finite, not negative and not all zero, but it is "
+                    f"{self.class_weight}"
+                )
+            self.class_weight_ = factors
+        return codes, weight
+
+    def _rows(self, labels: Ints, weight: Floats, first: int) -> tube.Rows:
+        """Rows on the two sides of a margin. `first` is the lower of the two labels."""
+        above = (labels == first) != (len(self.classes_) == 2)
+        weight = weight * self.class_weight_[labels]
+        cost = np.where(weight > 0, self.C, 0.0) * weight
+        return tube.Rows.of(np.where(above, 1.0, -np.inf), np.where(above, np.inf, -1.0), cost)
+
+    def _pair(self, data: Training, first: int, second: int) -> Pair:
+        members = np.flatnonzero((data.y == first) | (data.y == second))
+        labels = data.y[members]
+        gram = data.gram if len(members) == len(data.y) else data.gram.take(members)
+        places = np.where(labels == first, second - 1, first), members
+        return Pair(members, places, gram, self._rows(labels, data.weight[members], first))
+
+    def _last(self, data: Training) -> Floats:
+        """The stored coefficients, on the rows of `data`."""
+        coef = np.zeros((len(self.dual_coef_), max(count(data.given), self.shape_fit_[0])))
+        coef[:, self.support_] = self.dual_coef_
+        return coef[:, data.index]
+
+    def _optimise(self, data: Training) -> Fit:
+        k = len(self.classes_)
+        coef = np.zeros((k - 1, len(data.y)))
+        if warm := self.warm_start and len(getattr(self, "dual_coef_", ())) == k - 1:
+            ratio = self.C / self._C_
+            coef = self._last(data) * (ratio if 0 < ratio < np.inf else 1.0)
+        outcomes = []
+        for first, second in itertools.combinations(range(k), 2):
+            pair = self._pair(data, first, second)
+            solution = self._solve(pair.gram, pair.rows, start=coef[pair.places] if warm else None)
+            coef[pair.places] = solution.beta
+            outcomes.append((solution.intercept, solution.gap, solution.iterations))
+        intercepts, gaps, iterations = np.array(outcomes).T
+        return Fit(coef, intercepts.copy(), float(gaps.max()), iterations.astype(np.int32))
+
+    def _store(self, data: Training, fit: Fit) -> None:
+        super()._store(data, fit)
+        used = np.searchsorted(data.index, self.support_)
+        order = np.argsort(data.y[used], kind="stable")
+        self.n_support_ = np.bincount(data.y[used], minlength=len(self.classes_)).astype(np.int32)
+        self.support_, self.dual_coef_ = self.support_[order], self.dual_coef_[:, order]
+        if self._precomputed:
+            self._centres_ = self.support_
+        else:
+            self.support_vectors_ = tube.pick(self.support_vectors_, order)
+            self._centres_ = self.support_vectors_ if data.scale is None else data.X[used[order]]
+        self._coef_ = np.ascontiguousarray(self.dual_coef_.T)
+        if len(self.classes_) > 2:
+            self._kernel_ = OneAgainstOne(data.kernel, self.n_support_)
+
+    @property
+    def coef_(self) -> Floats:
+        """The weight of each feature in each pair's function. Only the linear kernel has them."""
+        weights = super().coef_
+        if not isinstance(self._kernel_, OneAgainstOne):
+            return weights
+        weights = self._kernel_.weights(self._centres_, self._coef_).T
+        return weights if self._scale_ is None else weights / self._scale_

@@ -1,0 +1,67 @@
+"""NuSVR is scikit-learn's, and nu means what it should."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+
+from svr import SVR, NuSVR, fit_path
+
+
+def wave(n, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=n)
+
+
+@pytest.mark.parametrize(
+    ("n", "settings"),
+    [
+        (150, {}),
+        (150, {"nu": 0.1, "C": 10.0}),
+        (150, {"nu": 1.0}),
+        (150, {"kernel": "linear"}),
+        (150, {"kernel": "poly", "degree": 2, "coef0": 1.0, "nu": 0.8}),
+        (1500, {"nu": 0.3}),
+    ],
+    ids=str,
+)
+def test_agrees_with_scikit_learn(n, settings):
+    X, y = wave(n)
+    ours, theirs = NuSVR(**settings).fit(X, y), svm.NuSVR(tol=1e-9, **settings).fit(X, y)
+    assert ours.duality_gap_ <= 1e-8
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-4)
+    assert_array_equal(ours.support_, theirs.support_)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
+
+
+@given(st.integers(0, 999), st.integers(3, 80), st.floats(0.05, 0.95), st.floats(0.05, 30))
+def test_nu_lies_between_the_shares_outside_and_on_the_tube(seed, n, nu, C):
+    X, y = wave(n, seed)
+    weight = np.random.default_rng(seed).uniform(0.5, 2, n)
+    model = NuSVR(nu=nu, C=C, gamma=0.5).fit(X, y, weight)
+    excess = abs(model.predict(X) - y) - model.epsilon_
+    assert np.average(excess > 1e-6, weights=weight) <= nu
+    assert np.average(excess > -1e-6, weights=weight) >= nu
+    theirs = svm.NuSVR(nu=nu, C=C, gamma=0.5, tol=1e-9).fit(X, y, weight)
+    assert_allclose(model.predict(X), theirs.predict(X), atol=1e-4)
+
+
+def test_it_is_the_svr_with_its_own_epsilon():
+    X, y = wave(200)
+    model = NuSVR(nu=0.4).fit(X, y)
+    assert_allclose(model.predict(X), SVR(epsilon=model.epsilon_).fit(X, y).predict(X), atol=1e-6)
+
+
+def test_a_path_has_the_cold_fits():
+    X, y = wave(200)
+    for model in fit_path(NuSVR(), X, y, [0.1, 1.0, 10.0]):
+        assert_allclose(model.predict(X), NuSVR(C=model.C).fit(X, y).predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [1, 50])
+def test_a_constant_target_is_predicted(n):
+    X, _ = wave(n)
+    assert_allclose(NuSVR().fit(X, np.full(n, 7.0)).predict(X + 1), 7.0)
