@@ -14,8 +14,8 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions, make_constraint
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from ipqp import memory, tube
-from svr import kernels
+from ipqp import memory, tall, tube
+from svr import factored, kernels
 from svr.kernels import Floats
 
 FORMAT_VERSION = 1  # Of the fitted attributes, which are what a pickle holds.
@@ -38,12 +38,16 @@ class Training(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """One or more functions, each with a coefficient for every row of the `Training`."""
+    """One or more functions, each with a coefficient for every row of the `Training`.
+
+    Where the Gram matrix is F F', and F had more rows than those, `weights` is F'beta over all.
+    """
 
     coef: Floats
     intercept: Floats
     gap: float
     iterations: Any
+    weights: Floats | None = None
 
 
 class KernelMachine(BaseEstimator):
@@ -59,6 +63,9 @@ class KernelMachine(BaseEstimator):
     max_iter: int
     standardize: bool = False
     warm_start: bool = False
+    rank: int | None = None
+    random_state: Any = None
+    _takes_dask = False  # Whether a linear or `rank` fit leaves a Dask array on its workers.
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "kernel": [StrOptions(kernels.NAMES), callable],
@@ -133,9 +140,9 @@ class KernelMachine(BaseEstimator):
             shift, scale = self._standardisation(X, weight)
             X = _rescale(X, shift, scale)
         kernel = self._kernel(X, weight)
-        return Training(
-            X, y, weight, index, kernel, self._gram(kernel, X, index), shift, scale, given
-        )
+        gram = factored.gram(kernel, X, index, weight, self.rank, self.random_state)
+        gram = self._gram(kernel, X, index) if gram is None else gram
+        return Training(X, y, weight, index, kernel, gram, shift, scale, given)
 
     def _standardisation(self, X: Any, weight: Floats) -> tuple[Floats, Floats]:
         if self._precomputed or not _is_numeric(X):
@@ -197,7 +204,7 @@ class KernelMachine(BaseEstimator):
             return None
         beta = np.zeros(max(kernels.count(data.given), self.shape_fit_[0]))
         ratio = getattr(self, "C", 1.0) / self._C_
-        beta[self.support_] = self._coef_[:, 0] * (ratio if 0 < ratio < np.inf else 1.0)
+        beta[self.support_] = self.dual_coef_[0] * (ratio if 0 < ratio < np.inf else 1.0)
         return beta[data.index]
 
     def _store(self, data: Training, fit: Fit) -> None:
@@ -211,10 +218,15 @@ class KernelMachine(BaseEstimator):
         self.format_version_ = FORMAT_VERSION
         if self._precomputed:
             self.support_vectors_, self._centres_ = np.empty((0, 0)), self.support_
+        elif isinstance(data.given, tall.Tall):
+            self.support_vectors_ = np.empty((0, self.n_features_in_))
         else:
             self.support_vectors_ = tube.pick(data.given, self.support_)
             self._centres_ = self.support_vectors_ if data.scale is None else data.X[used]
         self._coef_ = np.ascontiguousarray(self.dual_coef_.T)
+        self.left_out_, self.landmarks_ = factored.report(data.gram, data.index)
+        if isinstance(data.gram, tube.FactorGram):
+            self._centres_, self._coef_ = factored.compress(data.gram, fit.coef, fit.weights)
         self._intercept_, self._C_ = fit.intercept, getattr(self, "C", 1.0)
         self._kernel_, self._shift_, self._scale_ = data.kernel, data.shift, data.scale
 
@@ -239,6 +251,8 @@ class KernelMachine(BaseEstimator):
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == getattr(self, "n_features_in_", None):
                 return X
+        if self._takes_dask and factored.stays_distributed(X, self.kernel, self.rank):
+            return factored.distribute(self, X, reset)
         if callable(self.kernel) and not _is_numeric(X):
             return X
         sparse = False if self._precomputed else "csr"
@@ -264,7 +278,10 @@ class KernelMachine(BaseEstimator):
         return self._kernel_.apply(Z, self._centres_, self._coef_) + self._intercept_
 
     def _decision(self, X: Any) -> Floats:
-        return self._evaluate(self._scaled(self._validated(X)))
+        Z = self._scaled(self._validated(X))
+        if isinstance(Z, tall.Tall):
+            return factored.apply(self._kernel_, Z, self._centres_, self._coef_) + self._intercept_
+        return self._evaluate(Z)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -287,7 +304,7 @@ def _is_clean(X: Any) -> bool:
 
 
 def _is_numeric(X: Any) -> bool:
-    if sp.issparse(X):
+    if sp.issparse(X) or isinstance(X, tall.Tall):
         return True
     try:
         return np.asarray(X).dtype.kind in "biufc" and np.ndim(X) == 2
@@ -296,4 +313,6 @@ def _is_numeric(X: Any) -> bool:
 
 
 def _rescale(X: Any, shift: Any, scale: Floats) -> Any:
+    if isinstance(X, tall.Tall):
+        return X.map(functools.partial(_rescale, shift=shift, scale=scale), X.shape[1])
     return ((X.toarray() if sp.issparse(X) else X) - shift) / scale

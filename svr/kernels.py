@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from ipqp import tube
+from ipqp import tall, tube
 
 Floats = NDArray[np.float64]
 NAMES = {"linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed"}
@@ -66,6 +66,11 @@ def resolve_gamma(gamma: Any, X: Any, weight: Floats) -> float:
 
 def moments(X: Any, weight: Floats) -> tuple[Floats, Floats]:
     """The weighted mean and variance of each column. A constant column's variance is exactly 0."""
+    if isinstance(X, tall.Tall):
+        means, variances = map(np.array, zip(*X.each(moments, weight), strict=True))
+        totals = np.add.reduceat(weight, np.cumsum(X.lengths) - X.lengths)
+        mean, between = moments(means, totals)
+        return mean, between + np.average(variances, axis=0, weights=totals)
     share = weight / weight.sum()
     if not sp.issparse(X):
         centred = X - X[0]

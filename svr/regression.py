@@ -79,11 +79,14 @@ class SVR(Regressor):
     intercept_ : ndarray of shape (1,)
     coef_ : ndarray of shape (1, n_features), for the linear kernel
     duality_gap_ : float, (primal - dual) / (|primal| + 1) over all rows
+    left_out_ : float, the share of the kernel's trace that `rank` left out; 0 for an exact fit
+    landmarks_ : the positions of the rows that span a `rank` fit, or None
     n_iter_ : int
     fit_status_ : 1 if `max_iter` stopped the fit, otherwise 0
     shape_fit_, n_features_in_, feature_names_in_ : as in scikit-learn
     """
 
+    _takes_dask = True
     _parameter_constraints: ClassVar[dict[str, Any]] = KernelMachine._parameter_constraints | {
         "epsilon": [NONNEGATIVE],
         "loss": [StrOptions(set(LOSSES))],

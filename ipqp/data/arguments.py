@@ -90,15 +90,11 @@ def _paired(P: Paired) -> Square:
 
 
 def _low_rank(P: LowRank) -> Square:
-    F = arrays.floats("LowRank's F", P.F)
-    if F.ndim not in (1, 2):
-        raise ValueError(f"LowRank's F must be a matrix, but its shape is {F.shape}")
-    F = np.ascontiguousarray(F[:, None] if F.ndim == 1 else F)
-    diagonal = np.einsum("ij,ij->i", F, F)
-    if not np.isfinite(diagonal).all():
-        raise arrays.refuse_array("LowRank's F", F)
+    from ipqp import tall
+
+    F = tall.adopt("LowRank's F", P.F)
     extra = _added_diagonal("LowRank", P.diagonal, len(F))
-    return Square(LowRank(F, extra), diagonal + extra, len(F) ** 2)
+    return Square(LowRank(F, extra), F.squares + extra, len(F) ** 2)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """The back end for a `LowRank` P with many sparse rows.
 
-It is the system of `kkt.lowrank`, given to the sparse back end with the columns of F as r more rows.
+It gives the system of `kkt.lowrank` to the sparse back end, with F's columns as r more rows.
 """
 
 import numpy as np

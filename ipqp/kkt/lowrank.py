@@ -143,7 +143,7 @@ class Woodbury:
         r, variables = self.F.shape[1], len(self._columns)
         weights, border, corner = self.base.invert(d[:variables], self._least)
         self._G = np.concatenate((np.ones(r), d[self._rows]))
-        self._kept = np.flatnonzero(self._G < np.inf)
+        self._kept = np.flatnonzero(np.isfinite(self._G))
         if not len(self._kept):
             self._passes = 0
             return True

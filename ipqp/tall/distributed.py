@@ -25,7 +25,8 @@ class Distributed(Tall):
         pieces = F.rechunk({1: -1}).to_delayed().ravel() if F.numblocks[1] > 1 else F.to_delayed()
         parts = dask.persist(*(dask.delayed(_block)(piece) for piece in np.ravel(pieces)))
         lengths = dask.compute(*map(dask.delayed(len), parts))
-        return cls(parts, lengths, F.shape[1])
+        filled = [part for part, length in zip(parts, lengths, strict=True) if length]
+        return cls(filled or parts[:1], [n for n in lengths if n] or [0], F.shape[1])
 
     def _run(self, function: Callable[..., Any], tasks: list[Task], work: float) -> list[Any]:
         return list(dask.compute(*_calls(function, tasks)))

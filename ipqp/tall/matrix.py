@@ -43,6 +43,9 @@ class Tall:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __getitem__(self, index: Ints) -> "Tall":
+        return self.take(index)
+
     def _run(self, function: Callable[..., Any], tasks: list[Task], work: float) -> list[Any]:
         """Each task's result, here."""
         if len(tasks) == 1:

@@ -6,9 +6,11 @@ This interface is provisional: it may change between releases.
 from ipqp.tube.derivatives import Terms, differentiable, term_matrix, term_sum
 from ipqp.tube.descent import descend, separated
 from ipqp.tube.expansion import Expansion, quadratic_through
+from ipqp.tube.factored import FactorGram
 from ipqp.tube.gram import BorderedGram, Gram, SumGram
 from ipqp.tube.kernels import Kernel, as_points
 from ipqp.tube.mixture import solve_mixture
+from ipqp.tube.nystrom import NystromGram
 from ipqp.tube.problem import ConflictError, Loss, Rows, Solution, StallError
 from ipqp.tube.reduced import Reduced, Reducer
 from ipqp.tube.rounds import solve
@@ -18,11 +20,13 @@ __all__ = [
     "BorderedGram",
     "ConflictError",
     "Expansion",
+    "FactorGram",
     "FunctionGram",
     "Gram",
     "Kernel",
     "Loss",
     "MatrixGram",
+    "NystromGram",
     "PointGram",
     "Reduced",
     "Reducer",

@@ -23,7 +23,7 @@ class Gram(ABC):
 
     diagonal: Floats
     definite = False  # Known to be semidefinite. If not, `solve` tests the blocks that it uses.
-    factored = False  # `operator` is cheap for all rows at once, so there is no screening.
+    factored = False  # `operator` is a `LowRank`, so a working set of n rows holds no n x n block.
     rough_error = EPS  # Relative, in an entry asked for as `rough`.
     first_copy: Ints | None = None  # For each row, the first that is known to be the same.
     _last: tuple[Floats, Floats, float] | None = None

@@ -7,6 +7,7 @@ import numpy as np
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube import working
 from ipqp.tube.conditions import EITHER, OFFSET, is_free, measure, midpoint, violations
+from ipqp.tube.factored import FactorGram
 from ipqp.tube.gram import Gram
 from ipqp.tube.problem import Loss, Rows, Solution, StallError
 from ipqp.tube.screening import screen
@@ -24,6 +25,7 @@ PROBE = 400  # Rows on which a kernel is first tested for definiteness.
 SMALL = 256  # Up to this many rows are all in the working set.
 SPARE, SPARE_SHARE = 32, 0.1  # Rows beyond the free and the violated ones in a working set.
 NEWCOMERS = 400  # Violated rows join up to this many at a time, or as many as are free.
+GROWTH = 3  # A factored Gram is screened once. Its working set then grows this much a round.
 
 
 class _State(NamedTuple):
@@ -104,21 +106,27 @@ def _iterate(
     verbose: bool,
 ) -> tuple[_State, int]:
     """The best state that the rounds reach, and the solver's iterations in all."""
-    whole = gram.factored or len(table.live) <= SMALL
+    factor = gram if isinstance(gram, FactorGram) else None
+    whole = len(table.live) <= (2 * factor.few if factor else SMALL)
     rows, values = table.live if whole else table.live[:0], None
-    screening, widening = not gram.factored, 0.0
+    screening, widening = not (factor and whole), 0.0
     best, least, iterations, stalls = None, np.inf, 0, 0
     for number in range(1, MOST_ROUNDS + 1):
-        if screening:
+        if screening and factor:
+            beta, widening = factor.screen(table, budget)
+        elif screening:
             beta, widening = screen(gram, table, beta, budget, widening)
         if not whole:
             if screening:
                 state = _assess(gram, table, beta, budget, widening)
-            rows, values = _choose(state, table.live, rows), state.values
+            fewest = factor.few * GROWTH ** (number - 1) if factor else 0
+            rows, values = _choose(state, table.live, rows, fewest), state.values
         most = min(ROUND_ITERATIONS, (max_iter or np.inf) - iterations)
         accuracy = MARGIN * tol * TIGHTENING**stalls
         settings = {"eps_rel": accuracy, "eps_abs": accuracy * table.unit, "max_iter": int(most)}
         warm = not stalls and np.count_nonzero(beta) > 0
+        if factor and screening and not table.stiffness:
+            warm = False  # Far more rows are free than can be at the optimum.
         outcome = working.solve(gram, table, rows, beta, values, budget, warm, settings)
         state = _assess(gram, table, outcome.beta, budget, outcome.widening, outcome.intercept)
         beta, widening, error = state.beta, state.widening, _error(state, table)
@@ -138,7 +146,7 @@ def _iterate(
         stalls = 0 if outside or gained else stalls + 1
         if stalls > MOST_STALLS:
             break
-        screening = outside > max(NEWCOMERS, state.free)
+        screening = not factor and outside > max(NEWCOMERS, state.free)
     assert best is not None
     return best, iterations
 
@@ -188,12 +196,13 @@ def _centre_tube(
     return float(walls[0] + walls[1]) / 2, float(walls[0] - walls[1]) / 2
 
 
-def _choose(state: _State, live: Ints, previous: Ints) -> Ints:
+def _choose(state: _State, live: Ints, previous: Ints, fewest: int) -> Ints:
     """The next working set: the free rows, the most violated, and the nearest to being so."""
     wants, free = state.wants, state.free
     score = np.where(is_free(wants, state.beta), np.inf, wants[EITHER])
     violated = np.count_nonzero(score > 0) - free
     size = free + min(violated, max(NEWCOMERS, free)) + SPARE + int(SPARE_SHARE * free)
+    size = max(size, fewest)
     if size >= len(live):
         return live
     chosen = np.argpartition(score, -size)[-size:]

@@ -1,0 +1,65 @@
+"""A Gram matrix of the form F F', such as the linear kernel's."""
+
+from typing import Any
+
+import numpy as np
+
+from ipqp import tall
+from ipqp.native.jit import Floats, Ints
+from ipqp.structured import LowRank
+from ipqp.tube import smoothing
+from ipqp.tube.gram import Gram
+from ipqp.tube.kernels import times
+from ipqp.tube.table import Table
+
+# Screening leaves this many rows in doubt: the most of a number, a number for each column of F,
+# and a share of all rows.
+DOUBTFUL, DOUBTFUL_PER_COLUMN, DOUBTFUL_SHARE = 200, 6, 0.01
+FETCHED_SHARE = 0.02  # Fewer rows than this are copied out of F, to spare a pass over it.
+
+
+class FactorGram(Gram):
+    """F F', for an array, a Dask array or a `Tall` F. Time and memory are linear in its rows."""
+
+    definite = factored = True
+
+    def __init__(self, F: Any) -> None:
+        self.factor = tall.adopt("the factor", F)
+        self.diagonal = self.factor.squares
+
+    def weights(self, beta: Floats) -> Floats:
+        """F'beta. The fit on a row of F is its product with these."""
+        return self.factor.transposed_times(beta)
+
+    def extend(self, more: Floats) -> "FactorGram":
+        """The Gram matrix of F with `more` rows under it. F is not copied."""
+        return FactorGram(self.factor.extend(more))
+
+    def block(self, rows: Ints, columns: Ints, rough: bool = False) -> Any:
+        return np.ascontiguousarray(times(self.factor.rows(rows), self.factor.rows(columns).T))
+
+    def multiply(self, rows: Ints, columns: Ints, weights: Floats, rough: bool = False) -> Any:
+        w = self.weights(np.bincount(columns, weights, self.size))
+        few = FETCHED_SHARE * self.size > len(rows)
+        return times(self.factor.rows(rows), w) if few else self.factor.times(w)[rows]
+
+    def product(self, beta: Floats) -> Floats:
+        return self.factor.times(self.weights(beta))
+
+    def operator(self, rows: Ints) -> Any:
+        return LowRank(self.factor.take(rows))
+
+    def take(self, indices: Any) -> Gram:
+        return FactorGram(self.factor.rows(np.arange(self.size)[indices]))
+
+    @property
+    def few(self) -> int:
+        """The size of a working set that costs about as much as more screening would."""
+        n, r = self.factor.shape
+        return max(DOUBTFUL, DOUBTFUL_PER_COLUMN * r, int(DOUBTFUL_SHARE * n))
+
+    def screen(self, table: Table, budget: float | None) -> tuple[Floats, float]:
+        """Feasible coefficients of which `few` are in doubt, and the widening."""
+        beta, widening = smoothing.screen(self.factor, table, budget, self.few)
+        beta = table.adopt(beta)
+        return beta if budget is None else table.within(budget, beta), widening
