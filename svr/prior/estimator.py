@@ -54,6 +54,7 @@ class PKSVR(SVR):
     The other attributes are those of `SVR`. `dual_coef_` has the samples' coefficients alone.
     """
 
+    _takes_dask = False
     _parameter_constraints: ClassVar[dict[str, Any]] = SVR._parameter_constraints | {
         "constraints": [list, tuple, Constraint, None],
         "monotonic_cst": ["array-like", Mapping, None],
