@@ -127,7 +127,7 @@ def _iterate(
         warm = not stalls and np.count_nonzero(beta) > 0
         if factor and screening and not table.stiffness:
             warm = False  # Far more rows are free than can be at the optimum.
-        outcome = working.solve(gram, table, rows, beta, values, budget, warm, settings)
+        outcome = working.solve(gram, table, rows, beta, values, budget, widening, warm, settings)
         state = _assess(gram, table, outcome.beta, budget, outcome.widening, outcome.intercept)
         beta, widening, error = state.beta, state.widening, _error(state, table)
         iterations += outcome.iterations

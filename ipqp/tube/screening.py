@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import sger
 
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube import working
@@ -17,20 +18,22 @@ from ipqp.tube.conditions import DOWN, EITHER, OFFSET, STIFFNESS, UP, is_free, s
 from ipqp.tube.coordinate import descend
 from ipqp.tube.gram import Gram
 from ipqp.tube.lanes import BYTES
-from ipqp.tube.table import CAPS, COSTS, LIMITS, Table
+from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
 
 P = dict(block=1280, whole=2048, steps=4, inner=0.15, shrink=0.5, stay=0.7, drop=0.2, keep=0.5, noise=2, tol=5e-4, pat=4.0, trace=0, wsteps=16, winner=0.03, basin=0.01, fac=4.0, tiny=256, tsteps=100)
 LEAST_OFFSET = 1e-6  # A smaller one is taken as zero. The exact solve makes up the difference.
-MOST_WIDENINGS = 16
-BUDGET_MISS = 1e-3  # The search for a budget's multiplier ends when it is this near.
-LOOSEST = 0.05  # ... and until then, screens to at most this tolerance.
+FIRST_WIDENING = 0.2  # The guess at a budget's multiplier, over the spread of the limits.
+REACH = 0.5  # A sweep is asked to take up, or give back, at most this share of what it could.
+FIRMNESS = 30.0  # A miss of the block's whole room moves the multiplier by this many spreads.
 
 
 class _Screen:
     """Improves `beta` in place. Rows are divided by `scale`, which makes each offset 0 or 1."""
 
+    one_sweep = True  # Whether that is enough for a few rows.
+
     def __init__(self, gram: Gram, table: Table, widening: float, beta: Floats) -> None:
-        self.gram, self.r, self.spread = gram, table.r, table.spread
+        self.gram, self.r, self.spread, self.widening = gram, table.r, table.spread, widening
         self.lines, self.beta, self.scale = table.widened(widening), beta.copy(), None
         if not table.plain:
             offset = self.lines[OFFSET]
@@ -49,7 +52,7 @@ class _Screen:
     def run(self, rows: Ints, values: Floats, goal: float) -> Floats:
         """The screened coefficients, from K beta and the rows that can move."""
         values = (values if self.scale is None else values / self.scale)[rows]
-        if len(rows) <= P["tiny"]:
+        if len(rows) <= P["tiny"] and self.one_sweep:
             self.sweep(rows, values, goal, P["tsteps"])
         else:
             self.reduce(rows, values, goal)
@@ -124,9 +127,12 @@ class _Screen:
         if self.scale is not None:
             K /= np.outer(self.scale[padded], self.scale[padded])
         K, most = K.astype(np.float32, copy=False), laps * len(rows)
-        steps = descend(K, self.lines, self.r, rows, self.beta, values, tolerance, most)
+        steps = self.descend(K, rows, values, tolerance, most)
         self.effort += 3e5 + K.size + steps * (100 + 0.4 * len(K))
         self.sweeps += 1; self.steps += steps
+
+    def descend(self, K: Any, rows: Ints, values: Floats, tolerance: float, most: int) -> int:
+        return descend(K, self.lines, self.r, rows, self.beta, values, tolerance, most)
 
     def change(self, rows: Ints, columns: Ints, step: Floats) -> Any:
         """What a step in beta[columns] adds to the values of `rows`."""
@@ -139,45 +145,68 @@ class _Screen:
         return self.gram.multiply(rows, columns, step, rough=True) / self.scale[rows]
 
 
+class _Budgeted(_Screen):
+    """Keeps sum |beta| within a budget, whose multiplier widens the limits of every row.
+
+    A sweep holds each row to one side of zero, so that the sum is linear: s'beta. The budget then
+    enters as in the method of multipliers, by adding a multiple of s s' to the block of K.
+    """
+
+    one_sweep = False
+
+    def __init__(self, gram: Gram, table: Table, widening: float, beta: Floats, budget: float):
+        super().__init__(gram, table, widening, beta)
+        self.budget, self.lines = budget, self.lines.copy()
+        self.share = np.ones(len(beta)) if self.scale is None else 1 / abs(self.scale)
+
+    def descend(self, K: Any, rows: Ints, values: Floats, tolerance: float, most: int) -> int:
+        spent = (abs(self.beta) * self.share).sum()
+        if not spent or (spent < self.budget and not self.widening):
+            steps, widening = super().descend(K, rows, values, tolerance, most), self.widening
+        else:
+            steps, widening = self.hold(K, rows, values, tolerance, most, self.budget - spent)
+        # A block cannot always make up the whole difference. This draws in the other rows.
+        used = (abs(self.beta) * self.share).sum() / self.budget
+        widening = max(widening, 0.0) * min(used, 2.0)
+        self.lines[LIMITS] -= SIGNS * ((widening - self.widening) * self.share)
+        self.widening = float(widening)
+        return steps
+
+    def hold(
+        self, K: Any, rows: Ints, values: Floats, tolerance: float, most: int, spare: float
+    ) -> tuple[int, float]:
+        """Descend while the block takes up `spare`. Returns the steps and the new multiplier."""
+        m, own, lines = len(rows), self.beta[rows], self.lines.take(rows, axis=1)
+        wants, line = np.empty((EITHER + 1, m)), np.zeros(len(K), np.float32)
+        violations(self.lines, self.r, rows, self.beta, values, np.nan, wants)
+        rising = np.where(own, own > 0, wants[UP] > wants[DOWN])
+        lines[CAPS] = np.where([rising, ~rising], lines[CAPS], 0.0)
+        s = np.where(rising, 1.0, -1.0) * self.share[rows]
+        held, room = (s * own).sum(), min((lines[CAPS] * abs(s)).sum(), self.budget)
+        wanted = min(max(spare, -REACH * held), REACH * max(room - held, 0.0))
+        firmness = FIRMNESS * self.spread / room
+        line[:m] = s * firmness**0.5
+        sger(1.0, line, line, a=K.T, overwrite_a=True)
+        values = values - firmness * wanted * s
+        steps = descend(K, lines, self.r, np.arange(m), own, values, tolerance, most)
+        self.beta[rows] = own
+        return steps, self.widening + firmness * ((s * own).sum() - held - wanted)
+
+
 def screen(
     gram: Gram, table: Table, beta: Floats, budget: float | None, widening: float
 ) -> tuple[Floats, float]:
-    """Coefficients nearer the optimum than `beta`, which are feasible, and the budget's multiplier.
-
-    A budget is met by searching for the widening at which the fit just uses it up.
-    """
+    """Feasible coefficients nearer the optimum than `beta`, and the budget's multiplier."""
     if budget is None:
-        return _screen(gram, table, 0.0, beta, P["tol"]), 0.0
-    narrow, wide, last = 0.0, np.inf, None
-    widening = widening or table.spread / 2
-    for _ in range(MOST_WIDENINGS):
-        miss = abs(last[1]) / budget if last else 1.0
-        tolerance = min(max(LOOSEST * miss, P["tol"]), LOOSEST)
-        beta = _screen(gram, table, widening, beta, tolerance)
-        excess = abs(beta).sum() - budget
-        met = abs(excess) <= BUDGET_MISS * budget or (excess < 0 and not widening)
-        if met and tolerance == P["tol"]:
-            break
-        if tolerance == P["tol"] or abs(excess) > tolerance * budget:
-            narrow, wide = (widening, wide) if excess > 0 else (narrow, widening)
-        guess = widening * (2.0 if excess > 0 else 0.5)
-        if last and (excess - last[1]) * (widening - last[0]) < 0:
-            guess = max(widening - excess * (widening - last[0]) / (excess - last[1]), 0.0)
-        last = widening, 0.0 if met else excess
-        if not met:
-            inside = narrow <= guess <= min(wide, 4 * widening + table.spread)
-            widening = guess if inside else (narrow + min(wide, 3 * widening)) / 2
-    return table.within(budget, beta), widening
-
-
-def _screen(gram: Gram, table: Table, widening: float, beta: Floats, tolerance: float) -> Floats:
-    run = _Screen(gram, table, widening, beta)
+        run = _Screen(gram, table, 0.0, beta)
+    else:
+        run = _Budgeted(gram, table, widening or FIRST_WIDENING * table.spread, beta, budget)
     with np.errstate(all="ignore"):  # What overflows float32 is left to the exact solve.
-        better = run.run(table.live, gram.product(beta), tolerance * table.spread)
-    if not math.isfinite(better.sum()):
-        return beta
-    snap(table.lines, better)
-    return better
+        better = run.run(table.live, gram.product(beta), P["tol"] * table.spread)
+    if math.isfinite(better.sum() + run.widening):
+        beta, widening = better, run.widening
+        snap(table.lines, beta)
+    return beta if budget is None else table.within(budget, beta), widening
 
 
 def _divided(lines: Floats, scale: Floats) -> Floats:

@@ -104,6 +104,7 @@ def solve(
     beta: Floats,
     values: Floats | None,
     budget: float | None,
+    widening: float,
     warm: bool,
     settings: dict[str, Any],
 ) -> Outcome:
@@ -148,7 +149,8 @@ def solve(
                     spent = smooth.iterations
             P = dual.hessian(x)
             q = q + dual.pull(x) - P.diagonal * x if table.r != 2 else q
-        result = ipqp.solve(P, q, warm_start=ipqp.Start(x) if warm else None, **arguments)
+        start = ipqp.Start(x, z=None if budget is None else [widening]) if warm else None
+        result = ipqp.solve(P, q, warm_start=start, **arguments)
 
     if result.certificate is not None and result.certificate.x is not None:
         ray = _beta(result.certificate.x)
