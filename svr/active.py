@@ -32,8 +32,8 @@ def query(
         raise TypeError(f"query needs an svr.SVC, not {type(model).__name__}")
     if strategy not in STRATEGIES:
         raise ValueError(f"strategy must be one of {STRATEGIES}, not {strategy!r}")
-    if model._precomputed and strategy != "simple":
-        raise ValueError(f"strategy {strategy!r} needs a kernel function, not a precomputed matrix")
+    if strategy != "simple" and (model._precomputed or model.rank is not None):
+        raise ValueError(f"strategy {strategy!r} needs rank=None, and no precomputed kernel")
     model = copy.copy(model).set_params(warm_start=True)
     model._validate_params()
     data = model._training(X, y, sample_weight)

@@ -78,6 +78,7 @@ class KernelMachine(BaseEstimator):
         "cache_size": [POSITIVE],
         "verbose": ["verbose"],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "rank": [Interval(Integral, 1, None, closed="left"), None],
         "fit_intercept": ["boolean"],
         "warm_start": ["boolean"],
         "random_state": ["random_state"],

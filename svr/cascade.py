@@ -16,8 +16,10 @@ from svr.simplified import Reduction, Wrapper
 
 FIRST_SIZE, LAST_SIZE = 8, 256  # The sizes that are tried double from one to the other.
 TRIAL_ROWS = 2000
-# The tighter bound costs a row about this many evaluations of the reduced model: a + size / b.
-BOUND_COST = 3.0, 100.0
+BOUND_SHARES = 0.125, 0.375, 1.0  # Of the vectors, for bounds that are ever tighter and dearer.
+BOUND_COST = 16.0, 2.0, 60.0  # On m vectors, one costs about a + m (b + m / c) kernel values.
+
+Stage = tuple[tuple[Any, ...], Floats | None]  # The fields of a `tube.Reduced`, and its factor.
 
 
 class Cascade(ClassifierMixin, Wrapper):
@@ -53,7 +55,7 @@ class Cascade(ClassifierMixin, Wrapper):
     def predict(self, X: Any) -> Any:
         """The class of each row of X."""
         Z = self._points(X)
-        values, _, unclear = _screen(self.estimator_, self._stage_, Z, self.threshold)
+        values, unclear, _ = self._screen(self.estimator_, self._stage_, Z)
         if len(unclear):
             values[unclear] = self.estimator_._evaluate(tube.pick(Z, unclear))
         return self.estimator_._labels(values)
@@ -61,13 +63,28 @@ class Cascade(ClassifierMixin, Wrapper):
     def passed_on(self, X: Any) -> NDArray[np.bool_]:
         """Which rows of X the reduced model leaves to the full one."""
         Z = self._points(X)
-        values, _, unclear = _screen(self.estimator_, self._stage_, Z, self.threshold)
+        values, unclear, _ = self._screen(self.estimator_, self._stage_, Z)
         return np.bincount(unclear, minlength=len(values)) > 0
 
     def _points(self, X: Any) -> Any:
         if not hasattr(self, "estimator_"):
             check_is_fitted(self, "estimator_")
         return self.estimator_._scaled(self.estimator_._validated(X))
+
+    def _screen(self, model: SVC, stage: Stage, Z: Any) -> tuple[Floats, pairs.Ints, float]:
+        """The reduced model's values, the rows left unclear, and the work, in kernel values."""
+        reduced, factor = tube.Reduced(*stage[0]), stage[1]
+        values, k = reduced(Z) + model.intercept_, len(model.classes_)
+        work = float(len(values) * len(reduced.coef))
+        if self.threshold is not None:
+            return values, _unclear(values, self.threshold, k), work
+        unclear = _unclear(values, reduced.bound(Z), k)
+        for share in BOUND_SHARES:
+            if factor is not None and len(unclear) and (size := int(share * len(factor))):
+                work += len(unclear) * (BOUND_COST[0] + size * (BOUND_COST[1] + size / BOUND_COST[2]))
+                bound = reduced.bound(tube.pick(Z, unclear), factor[:size, :size])
+                unclear = unclear[_unclear(values[unclear], bound, k)]
+        return values, unclear, work
 
     @property
     def _template(self) -> Any:
@@ -78,46 +95,24 @@ class Cascade(ClassifierMixin, Wrapper):
             raise TypeError(f"Cascade needs an svr.SVC, not {type(model).__name__}")
         reduction = Reduction(model)
         if self.n_vectors is None and not reduction.closed:
-            stage = self._quickest(model, reduction, model._scaled(model._validated(X)))
+            reduced = self._quickest(model, reduction, model._scaled(model._validated(X)))
         else:
-            stage = _stage(reduction.to(self.n_vectors))
-        self.estimator_, self._stage_ = model, stage
-        self.n_vectors_ = len(stage[0].expansion.coef)
-        self.error_bound_ = float(stage[0].distance.max())
+            reduced = reduction.to(self.n_vectors)
+        self.estimator_, self._stage_ = model, (tuple(reduced), reduced.factor())
+        self.n_vectors_, self.error_bound_ = len(reduced.coef), float(reduced.distance.max())
 
-    def _quickest(self, model: SVC, reduction: Reduction, Z: Any) -> "Stage":
-        """The reduced model that leaves the fewest kernel values to compute for rows like Z."""
+    def _quickest(self, model: SVC, reduction: Reduction, Z: Any) -> tube.Reduced:
+        """The reduced model that leaves the least work for rows like Z."""
         Z = tube.pick(Z, np.random.default_rng(0).permutation(count(Z))[:TRIAL_ROWS])
-        trials: list[tuple[float, Stage]] = []
+        trials: list[tuple[float, tube.Reduced]] = []
         size, least = FIRST_SIZE, np.inf
         while size <= min(LAST_SIZE, least):
-            stage = _stage(reduction.to(size))
-            _, doubtful, unclear = _screen(model, stage, Z, self.threshold)
-            bounding = len(doubtful) * size * (BOUND_COST[0] + size / BOUND_COST[1])
-            cost = size + (bounding + len(unclear) * reduction.size) / count(Z)
-            trials.append((cost, stage))
+            reduced = reduction.to(size)
+            _, unclear, work = self._screen(model, (reduced, reduced.factor()), Z)
+            cost = (work + len(unclear) * reduction.size) / count(Z)
+            trials.append((cost, reduced))
             size, least = 2 * size, min(least, cost)
         return min(trials, key=lambda trial: trial[0])[1]
-
-
-Stage = tuple[tube.Reduced, Floats | None]
-
-
-def _stage(reduced: tube.Reduced) -> Stage:
-    return reduced, reduced.factor()
-
-
-def _screen(
-    model: SVC, stage: Stage, Z: Any, threshold: float | None
-) -> tuple[Floats, pairs.Ints, pairs.Ints]:
-    """The reduced model's values, the rows that needed the tighter bound, and those left."""
-    reduced, factor = stage
-    values, k = reduced.expansion(Z) + model.intercept_, len(model.classes_)
-    doubtful = _unclear(values, reduced.bound(Z) if threshold is None else threshold, k)
-    if threshold is not None or factor is None or not len(doubtful):
-        return values, doubtful[:0], doubtful
-    bound = reduced.bound(tube.pick(Z, doubtful), factor)
-    return values, doubtful, doubtful[_unclear(values[doubtful], bound, k)]
 
 
 def _unclear(values: Floats, bound: Any, k: int) -> pairs.Ints:

@@ -1,7 +1,7 @@
 """Support vector classification."""
 
 import itertools
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -74,6 +74,7 @@ class SVC(ClassifierMixin, KernelMachine):
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
         random_state: Any = None,
+        rank: int | None = None,
         warm_start: bool = False,
         standardize: bool = False,
     ) -> None:
@@ -91,6 +92,7 @@ class SVC(ClassifierMixin, KernelMachine):
         self.decision_function_shape = decision_function_shape
         self.break_ties = break_ties
         self.random_state = random_state
+        self.rank = rank
         self.warm_start = warm_start
         self.standardize = standardize
 
@@ -166,14 +168,21 @@ class SVC(ClassifierMixin, KernelMachine):
         if warm := self.warm_start and len(getattr(self, "dual_coef_", ())) == k - 1:
             ratio = self.C / self._C_
             coef = self._last(data) * (ratio if 0 < ratio < np.inf else 1.0)
-        outcomes = []
+        outcomes, weights = [], []
         for first, second in itertools.combinations(range(k), 2):
             pair = self._pair(data, first, second)
             solution = self._solve(pair.gram, pair.rows, start=coef[pair.places] if warm else None)
             coef[pair.places] = solution.beta
             outcomes.append((solution.intercept, solution.gap, solution.iterations))
+            if self._compressed(data):
+                weights.append(cast(tube.FactorGram, pair.gram).weights(solution.beta))
         intercepts, gaps, iterations = np.array(outcomes).T
-        return Fit(coef, intercepts.copy(), float(gaps.max()), iterations.astype(np.int32))
+        fit = Fit(coef, intercepts.copy(), float(gaps.max()), iterations.astype(np.int32))
+        return fit._replace(weights=np.array(weights)) if weights else fit
+
+    def _compressed(self, data: Training) -> bool:
+        """Whether predictions come from a factor's weights, and not from the support vectors."""
+        return isinstance(data.gram, tube.FactorGram if len(self.classes_) == 2 else tube.NystromGram)
 
     def _store(self, data: Training, fit: Fit) -> None:
         super()._store(data, fit)
@@ -181,10 +190,13 @@ class SVC(ClassifierMixin, KernelMachine):
         order = np.argsort(data.y[used], kind="stable")
         self.n_support_ = np.bincount(data.y[used], minlength=len(self.classes_)).astype(np.int32)
         self.support_, self.dual_coef_ = self.support_[order], self.dual_coef_[:, order]
+        if not self._precomputed:
+            self.support_vectors_ = tube.pick(self.support_vectors_, order)
+        if self._compressed(data):
+            return
         if self._precomputed:
             self._centres_ = self.support_
         else:
-            self.support_vectors_ = tube.pick(self.support_vectors_, order)
             self._centres_ = self.support_vectors_ if data.scale is None else data.X[used[order]]
         self._coef_ = np.ascontiguousarray(self.dual_coef_.T)
         if len(self.classes_) > 2:

@@ -46,6 +46,8 @@ class NuSVR(Regressor):
         cache_size: float = 200,
         verbose: bool = False,
         max_iter: int = -1,
+        rank: int | None = None,
+        random_state: Any = None,
         warm_start: bool = False,
         standardize: bool = False,
     ) -> None:
@@ -60,6 +62,8 @@ class NuSVR(Regressor):
         self.cache_size = cache_size
         self.verbose = verbose
         self.max_iter = max_iter
+        self.rank = rank
+        self.random_state = random_state
         self.warm_start = warm_start
         self.standardize = standardize
 

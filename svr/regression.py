@@ -1,7 +1,7 @@
 """Support vector regression."""
 
 import warnings
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -93,7 +93,6 @@ class SVR(Regressor):
         "quantile": [Interval(Real, 0.0, 1.0, closed="neither")],
         "delta": [POSITIVE],
         "power": [Interval(Real, 1.0, None, closed="neither")],
-        "rank": [Interval(Integral, 1, None, closed="left"), None],
     }
 
     def __init__(

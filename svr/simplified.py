@@ -17,7 +17,7 @@ from svr.base import FORMAT_VERSION, KernelMachine
 from svr.kernels import Floats, count
 from svr.pairs import OneAgainstOne
 
-TOLERANCE = 0.01  # By default a reduced set grows until it leaves this share of the norm,
+TOLERANCE = 0.02  # By default a reduced set grows until it is this near, at the support vectors,
 MOST_SHARE, MOST_VECTORS = 0.5, 1000  # or has this share of the model's vectors, or this many.
 OF_THE_FULL_MODEL = ("support_", "support_vectors_", "dual_coef_", "n_support_")
 
@@ -107,7 +107,8 @@ class Simplified(Wrapper):
         model = self._fitted()
         X = model._validated(X)
         Z = model._scaled(model._confined(X) if hasattr(model, "_confined") else X)
-        bound = self._reduced_.bound(Z, self._reduced_.factor())
+        reduced = tube.Reduced(*self._reduced_)
+        bound = reduced.bound(Z, reduced.factor())
         return bound[:, 0] if bound.shape[1] == 1 else bound
 
     def _fitted(self) -> Any:
@@ -119,11 +120,13 @@ class Simplified(Wrapper):
         reduced, small = Reduction(model).to(self.n_vectors), copy.copy(model)
         for name in OF_THE_FULL_MODEL:
             delattr(small, name)
-        small._kernel_, small._centres_, small._coef_ = reduced.expansion
-        if function := getattr(small, "_function_", None):
+        function = getattr(small, "_function_", None)
+        if function or len(reduced.coef) < len(model._coef_):
+            small._kernel_, small._centres_, small._coef_ = reduced[:3]
+        if function:
             small._intercept_ = np.array([function.space.constant * function.intercept])
             small._function_ = None
-        self._model_, self._reduced_ = small, reduced
+        self._model_, self._reduced_ = small, tuple(reduced)
         self.n_vectors_, self.error_bound_ = len(small._coef_), float(reduced.distance.max())
 
 
@@ -132,8 +135,8 @@ def simplify(model: Any, n_vectors: int | None = None) -> Simplified:
 
     The linear kernel and polynomials of degree two have exact forms. For other kernels, or with an
     `n_vectors` too small for the exact form, the result is a reduced set with an `error_bound_`.
-    By default that grows until it is within 1% of the model's norm, but to no more than half of
-    the model's vectors, or 1,000.
+    By default that grows until its typical error at the support vectors is under 2% of the spread
+    of the model's values there, but to no more than half of the model's vectors, or 1,000.
 
     Raises `ValueError` rather than approximate a model with hard constraints.
     """

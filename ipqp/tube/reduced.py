@@ -31,7 +31,9 @@ MOVES = 60  # Quasi-Newton steps on the centres.
 class Reduced(NamedTuple):
     """A short expansion, each function's `distance` from the original, and both their masses."""
 
-    expansion: Expansion
+    kernel: Any
+    centres: Any
+    coef: Floats
     distance: Floats
     mass: Floats
 
@@ -39,27 +41,29 @@ class Reduced(NamedTuple):
     def exact(cls, expansion: Expansion, original: Any) -> "Reduced":
         """An expansion that differs from the `original` by rounding alone."""
         mass = expansion.mass() + original.mass()
-        return cls(expansion, np.zeros_like(mass), mass)
+        return cls(*expansion, np.zeros_like(mass), mass)
+
+    def __call__(self, X: Any) -> Floats:
+        return self.kernel.apply(X, self.centres, self.coef)
 
     def factor(self) -> Floats | None:
-        """What `bound` needs to give its tighter form."""
-        return _factor(*self.expansion[:2]) if self.distance.any() else None
+        """What `bound` needs for its tighter form. A leading block is cheaper, and less tight."""
+        return _factor(self.kernel, self.centres) if self.distance.any() else None
 
     def bound(self, X: Any, factor: Floats | None = None) -> Floats:
         """How far each function (columns) can be from the original at each point of X."""
-        kernel, centres, _ = self.expansion
-        whole = kernel.diagonal(X)
+        kernel, whole = self.kernel, self.kernel.diagonal(X)
         outside = whole.copy()
         if factor is not None:
+            centres = pick(self.centres, np.arange(len(factor)))
             for first in range(0, len(whole), step := max(BLOCK_ENTRIES // 8 // len(factor), 1)):
                 part = np.arange(first, min(first + step, len(whole)))
                 k = kernel.matrix(centres, pick(X, part))
                 inside = dtrsm(1.0, factor, k.T, side=1, lower=True, trans_a=True, overwrite_b=True)
                 outside[part] -= np.einsum("ij,ij->i", inside, inside) - RIDGE * whole[part]
             outside = np.clip(outside, RIDGE * whole, whole)
-        return np.sqrt(outside)[:, None] * self.distance + np.sqrt(whole)[:, None] * (
-            NOISE * self.mass
-        )
+        rounding = np.outer(np.sqrt(whole), NOISE * self.mass)
+        return np.outer(np.sqrt(outside), self.distance) + rounding
 
 
 class Reducer:
@@ -71,7 +75,10 @@ class Reducer:
         self.squares, self.mass = target.squares(self.values), target.mass()
 
     def reduce(self, size: int, tolerance: float = 0.0) -> Reduced:
-        """At most `size` centres; fewer if they leave under `tolerance` of the target's norm."""
+        """At most `size` centres; fewer if they are within `tolerance` at the target's own.
+
+        That compares the root mean square of the errors there with the values' standard deviation.
+        """
         kernel, centres = self.target.kernel, self.target.centres
         Z = pick(centres, self._choose(size, tolerance))
         if isinstance(self.target, Expansion) and _movable(kernel, centres):
@@ -80,7 +87,7 @@ class Reducer:
         expansion = Expansion(kernel, Z, cho_solve((_factor(kernel, Z), True), values))
         mass = self.mass + expansion.mass()
         rest = np.maximum(self.squares - expansion.squares(values), 0.0) + CANCELLATION * mass**2
-        return Reduced(expansion, SAFETY * np.sqrt(rest), mass)
+        return Reduced(*expansion, SAFETY * np.sqrt(rest), mass)
 
     def _choose(self, size: int, tolerance: float) -> Ints:
         """Pivoted Cholesky, where the pivot is the centre that takes the most off |r|^2."""
@@ -88,18 +95,19 @@ class Reducer:
         memory.require(32 * size * len(residual), f"A reduced set of {size:,} vectors")
         whole = kernel.diagonal(centres)
         ridge, outside = _ridge(whole), whole.copy()
-        lines, chosen, rest = np.empty((size, len(whole))), list[int](), self.squares.sum()
+        lines, chosen = np.empty((size, len(whole))), list[int]()
+        enough = tolerance**2 * len(whole) * self.values.var(axis=0)
         for m in range(size):
             pivots = np.maximum(outside, 0.0) + ridge
             gains = np.einsum("ik,ik->i", residual, residual) / pivots
             gains[chosen] = -1.0
             chosen.append(j := int(gains.argmax()))
-            if (rest := rest - gains[j]) <= tolerance**2 * self.squares.sum():
-                break
             column = kernel.matrix(pick(centres, np.array([j])), centres)[0]
             lines[m] = (column - times(lines[:m].T, lines[:m, j].copy())) / np.sqrt(pivots[j])
             residual -= np.outer(lines[m], residual[j] / np.sqrt(pivots[j]))
             outside -= lines[m] ** 2
+            if (np.einsum("ik,ik->k", residual, residual) <= enough).all():
+                break
         return np.array(chosen)
 
     def _move(self, start: Floats) -> Floats:

@@ -93,7 +93,7 @@ def test_the_bound_holds_everywhere_for_the_rbf_kernel(seed, size, log_gamma, lo
 def test_the_bound_is_the_distance_between_the_functions():
     model = SVR(gamma=0.3).fit(X, Y)
     small = simplify(model, 10)
-    _, centres, coef = small._reduced_.expansion
+    centres, coef = small._reduced_[1:3]
     both, signed = (
         np.vstack([model.support_vectors_, centres]),
         np.r_[model.dual_coef_[0], -coef[:, 0]],
