@@ -8,7 +8,7 @@ import numpy as np
 from ipqp import tube
 from svr import pairs
 from svr.base import Training
-from svr.classification import SVC
+from svr.classification import SVC, Pair
 from svr.kernels import Floats, count
 from svr.pairs import Ints
 
@@ -43,26 +43,23 @@ def query(
     Z = model._scaled(model._validated(pool))
     values, k = model._evaluate(Z), len(model.classes_)
 
-    leaders = np.argsort(-model._scores(values), axis=1, kind="stable")[:, :2]
-    first, second = np.sort(leaders, axis=1).T
-    numbers = pairs.numbers(k)[first, second - 1]
-    values = values[np.arange(len(values)), numbers]
+    leaders = np.sort(np.argsort(-model._scores(values), axis=1, kind="stable")[:, :2], axis=1)
+    values = values[np.arange(len(values)), pairs.numbers(k)[leaders[:, 0], leaders[:, 1] - 1]]
     if strategy == "simple":
         return np.argsort(abs(values), kind="stable")
     margins = np.empty((len(values), 2))
-    for number in np.unique(numbers):
-        own = np.flatnonzero(numbers == number)
-        classes = np.array([first[own[0]], second[own[0]]])
-        margins[own] = _margins(model, data, classes, tube.pick(Z, own), values[own])
+    wanted = np.unique(leaders, axis=0)
+    for classes, pair in zip(wanted, model._pairs(data, wanted), strict=True):
+        own = np.flatnonzero((leaders == classes).all(axis=1))
+        margins[own] = _margins(model, data, pair, classes, tube.pick(Z, own), values[own])
     least, most = margins.min(axis=1), margins.max(axis=1)
     if strategy == "ratio":
         least = np.divide(least, most, out=np.ones(len(least)), where=least < most)
     return np.lexsort([abs(values), -least])
 
 
-def _margins(model: SVC, data: Training, classes: Ints, Z: Any, values: Floats) -> Floats:
+def _margins(model: SVC, data: Training, pair: Pair, classes: Ints, Z: Any, values: Floats) -> Floats:
     """The margin 1 / |w| of two classes after each row of Z joins each, over its size before."""
-    pair = model._pair(data, *classes)
     beta, points = model._last(data)[pair.places], tube.pick(data.X, pair.members)
     square = beta @ pair.gram.product(beta)
     added = model._rows(classes, np.ones(2), classes[0])

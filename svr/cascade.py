@@ -74,7 +74,7 @@ class Cascade(ClassifierMixin, Wrapper):
     def _screen(self, model: SVC, stage: Stage, Z: Any) -> tuple[Floats, pairs.Ints, float]:
         """The reduced model's values, the rows left unclear, and the work, in kernel values."""
         reduced, factor = tube.Reduced(*stage[0]), stage[1]
-        values, k = reduced(Z) + model.intercept_, len(model.classes_)
+        values, k = reduced(Z) + model._intercept_, len(model.classes_)
         work = float(len(values) * len(reduced.coef))
         if self.threshold is not None:
             return values, _unclear(values, self.threshold, k), work

@@ -1,6 +1,7 @@
 """Support vector classification."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -149,12 +150,19 @@ class SVC(ClassifierMixin, KernelMachine):
         cost = np.where(weight > 0, self.C, 0.0) * weight
         return tube.Rows.of(np.where(above, 1.0, -np.inf), np.where(above, np.inf, -1.0), cost)
 
-    def _pair(self, data: Training, first: int, second: int) -> Pair:
-        members = np.flatnonzero((data.y == first) | (data.y == second))
-        labels = data.y[members]
-        gram = data.gram if len(members) == len(data.y) else data.gram.take(members)
-        places = np.where(labels == first, second - 1, first), members
-        return Pair(members, places, gram, self._rows(labels, data.weight[members], first))
+    def _pairs(self, data: Training, wanted: Iterable[Any]) -> Iterator[Pair]:
+        """The problems between the `wanted` pairs of classes, each with its lower label first."""
+
+        def afresh(rows: Ints) -> tube.Gram:
+            return self._gram(data.kernel, tube.pick(data.X, rows), rows)
+
+        classes = [np.flatnonzero(data.y == label) for label in range(len(self.classes_))]
+        groups = tube.Groups(data.gram, classes, afresh, self.cache_size)
+        for first, second in wanted:
+            members, gram = groups.pair(first, second)
+            labels = data.y[members]
+            places = np.where(labels == first, second - 1, first), members
+            yield Pair(members, places, gram, self._rows(labels, data.weight[members], first))
 
     def _last(self, data: Training) -> Floats:
         """The stored coefficients, on the rows of `data`."""
@@ -169,8 +177,7 @@ class SVC(ClassifierMixin, KernelMachine):
             ratio = self.C / self._C_
             coef = self._last(data) * (ratio if 0 < ratio < np.inf else 1.0)
         outcomes, weights = [], []
-        for first, second in itertools.combinations(range(k), 2):
-            pair = self._pair(data, first, second)
+        for pair in self._pairs(data, itertools.combinations(range(k), 2)):
             solution = self._solve(pair.gram, pair.rows, start=coef[pair.places] if warm else None)
             coef[pair.places] = solution.beta
             outcomes.append((solution.intercept, solution.gap, solution.iterations))

@@ -8,6 +8,7 @@ from ipqp.tube.descent import descend, separated
 from ipqp.tube.expansion import Expansion, quadratic_through
 from ipqp.tube.factored import FactorGram
 from ipqp.tube.gram import BorderedGram, Gram, SumGram
+from ipqp.tube.groups import Groups
 from ipqp.tube.kernels import Kernel, as_points
 from ipqp.tube.mixture import solve_mixture
 from ipqp.tube.nystrom import NystromGram
@@ -23,6 +24,7 @@ __all__ = [
     "FactorGram",
     "FunctionGram",
     "Gram",
+    "Groups",
     "Kernel",
     "Loss",
     "MatrixGram",

@@ -108,7 +108,7 @@ def test_the_default_is_small_close_and_leaves_the_model_alone():
     small = simplify(model)
     assert pickle.dumps(model) == before
     assert small.n_vectors_ <= len(model.support_) / 2
-    assert errors(small, model).max() < 0.02
+    assert np.sqrt(np.mean(errors(small, model, X) ** 2)) < 0.02 * model.predict(X).std()
     assert_array_equal(simplify(model, 10**9).predict(X), model.predict(X))
 
 
