@@ -132,6 +132,10 @@ def block(name: str, M: Any, n: int) -> Block:
     return Block(M, len(M), nonzeros, wide, span)
 
 
+def _present(name: str, value: Any) -> bool:
+    return value is not None and arrays.floats(name, value).size > 0
+
+
 def check(P: Any, q: Any, G: Any, h: Any, A: Any, b: Any, lb: Any, ub: Any, h_lower: Any) -> Data:
     """P, G and A may have been checked before."""
     if P is None:
@@ -146,6 +150,10 @@ def check(P: Any, q: Any, G: Any, h: Any, A: Any, b: Any, lb: Any, ub: Any, h_lo
         q = np.zeros(n) if q is None else vector("q", q, n, "row of P")
     if n == 0:
         raise ValueError("q is empty: there must be at least one variable")
+    if G is None and (_present("h", h) or _present("h_lower", h_lower)):
+        raise ValueError("h or h_lower is given without G")
+    if A is None and _present("b", b):
+        raise ValueError("b is given without A")
     G = G if type(G) is Block else block("G", G, n)
     A = A if type(A) is Block else block("A", A, n)
     h = EMPTY if h is None else vector("h", h, G.rows, "row of G", True)

@@ -19,14 +19,38 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocoo")
 
 
+def triplets(name: str, value: Any) -> Any:
+    """A sparse matrix as COO. SciPy checks indices on building a matrix, but not on converting."""
+    kind, shape = type(value), value.shape
+    try:
+        if value.format == "dia":
+            value = kind((value.data, value.offsets), shape=shape)
+        elif value.format == "lil":
+            lengths = [len(row) for row in value.rows]
+            if len(lengths) != shape[0] or lengths != [len(row) for row in value.data]:
+                raise ValueError("its rows and data differ in length")
+        elif value.format in ("csr", "csc", "bsr"):
+            if value.indptr.dtype.kind not in "iu" or value.indices.dtype.kind not in "iu":
+                raise ValueError("its index arrays do not hold integers")
+            value = kind((value.data, value.indices, value.indptr), shape=shape)
+            if (value.indptr[1:] < value.indptr[:-1]).any():
+                raise ValueError("its indptr decreases")
+        coo = value.tocoo()
+        return type(coo)((coo.data, coo.coords), shape=shape)
+    except ValueError as error:
+        raise ValueError(f"{name} is a malformed sparse matrix: {error}") from None
+
+
 def floats(name: str, value: Any) -> Floats:
     """An array of any layout. It may be the caller's own, so it is never written to."""
     if type(value) is np.ndarray and value.dtype is FLOAT:
         return value
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries")
+    if is_sparse(value):
+        value = triplets(name, value).toarray()
     try:
-        array = np.asarray(value.toarray() if is_sparse(value) else value)
+        array = np.asarray(value)
         if array.dtype.kind in "biufO":
             return array.astype(float, copy=False)
     except (TypeError, ValueError, OverflowError) as error:

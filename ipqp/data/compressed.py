@@ -82,11 +82,7 @@ def _row_of(M: Csr, t: int) -> int:
 def canonical(name: str, value: Any) -> Csr:
     """Any two-dimensional SciPy sparse array or matrix."""
     if value.format not in ("csr", "csc"):
-        try:
-            triplets = value.tocoo()  # Building it anew makes SciPy check the indices.
-            value = type(triplets)((triplets.data, triplets.coords), shape=value.shape).tocsc()
-        except ValueError as error:
-            raise ValueError(f"{name} is a malformed sparse matrix: {error}") from None
+        value = arrays.triplets(name, value).tocsc()
     by_rows = value.format == "csr"
     major, minor = value.shape if by_rows else value.shape[::-1]
     indptr, indices, data = value.indptr, value.indices, arrays.floats(name, value.data)
