@@ -11,7 +11,7 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 
 def available() -> int:
-    """Bytes that this process can still take, under the machine's, its own and a container's cap."""
+    """Bytes that this process can still take, under its own cap and any container's."""
     used = psutil.Process().memory_info()
     room = [int(psutil.virtual_memory().available)]
     if sys.platform == "linux":

@@ -1,6 +1,7 @@
 """What a solve returns."""
 
 import enum
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 
 from ipqp.native.jit import Floats
 
-MOST_NAMED = 10
+MOST_NAMED = 8  # Of one kind, in an explanation.
 
 
 class Status(enum.StrEnum):
+    """How a solve ended. Each member equals its string."""
+
     OPTIMAL = "optimal"
     INFEASIBLE = "infeasible"
     UNBOUNDED = "unbounded"
@@ -84,28 +87,30 @@ class Result:
 
     @property
     def success(self) -> bool:
+        """Whether the status is "optimal"."""
         return self.status == Status.OPTIMAL
 
     def explain(self) -> str:
         """Say in words why the solve ended as it did."""
         if isinstance(self.status, np.ndarray):
-            return "\n".join(f"{i}: {self[i].explain()}" for i in range(len(self.status)))
+            counts = ", ".join(f"{n} {status}" for status, n in Counter(self.status).most_common())
+            failed = np.flatnonzero(self.status != Status.OPTIMAL)[:MOST_NAMED]
+            return "\n".join([f"{counts}.", *(f"Problem {i}: {self[i].explain()}" for i in failed)])
         if self.certificate is None:
             return (
                 f"Ended as '{self.status}' after {self.iterations} iterations, with a duality gap "
                 f"of {self.gap:.1e}, a primal residual of {self.primal_residual:.1e} and a dual "
                 f"residual of {self.dual_residual:.1e}."
             )
-        parts, ray = self.certificate.parts, self.certificate.x
-        if ray is None:
-            heading = "Infeasible: these constraints cannot all hold."
-            lines = [CONSTRAINTS[argument].format(i=i) for argument, i in parts[:MOST_NAMED]]
-        else:
-            heading = "Unbounded: the objective falls without limit along this direction."
-            lines = [f"x[{j}] changes by {ray[j]:+.3g}" for _, j in parts[:MOST_NAMED]]
-        if len(parts) > MOST_NAMED:
-            lines.append(f"and {len(parts) - MOST_NAMED} more, in certificate.parts")
-        return "\n  ".join([heading, *lines])
+        ray = self.certificate.x
+        lines = [HEADINGS[self.status]]
+        for argument, wording in WORDINGS.items():
+            indices = [i for name, i in self.certificate.parts if name == argument]
+            for i in sorted(indices[:MOST_NAMED]):
+                lines.append(wording.format(i=i, change=None if ray is None else ray[i]))
+            if len(indices) > MOST_NAMED:
+                lines.append(f"and {len(indices) - MOST_NAMED} more like these")
+        return "\n  ".join(lines)
 
     def __getitem__(self, index: Any) -> "Result":
         """One problem's result, from a batch."""
@@ -126,10 +131,15 @@ def _show(value: Any) -> str:
 
 
 FIELDS = tuple(Result.__dataclass_fields__)[:-1]
-CONSTRAINTS = {
+HEADINGS = {
+    Status.INFEASIBLE: "Infeasible: these constraints cannot all hold.",
+    Status.UNBOUNDED: "Unbounded: the objective falls without limit along this direction.",
+}
+WORDINGS = {
     "b": "A[{i}] @ x == b[{i}]",
     "h": "G[{i}] @ x <= h[{i}]",
     "h_lower": "G[{i}] @ x >= h_lower[{i}]",
     "lb": "x[{i}] >= lb[{i}]",
     "ub": "x[{i}] <= ub[{i}]",
+    "x": "x[{i}] changes by {change:+.3g}",
 }
