@@ -40,7 +40,7 @@ class Training(NamedTuple):
 class Fit(NamedTuple):
     """One or more functions, each with a coefficient for every row of the `Training`.
 
-    Where the Gram matrix is F F', and F had more rows than those, `weights` is F'beta over all.
+    Where the Gram matrix is F F', `weights` has each function's `Solution.weights` in a row.
     """
 
     coef: Floats
@@ -48,6 +48,13 @@ class Fit(NamedTuple):
     gap: float
     iterations: Any
     weights: Floats | None = None
+
+    @classmethod
+    def of(cls, solution: tube.Solution) -> "Fit":
+        """The one function of a solution."""
+        weights = None if solution.weights is None else solution.weights[None]
+        intercept = np.array([solution.intercept])
+        return cls(solution.beta[None], intercept, solution.gap, solution.iterations, weights)
 
 
 class KernelMachine(BaseEstimator):

@@ -3,7 +3,6 @@
 from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from ipqp import tube
@@ -72,5 +71,4 @@ class NuSVR(Regressor):
         rows, budget = tube.Rows.of(data.y, data.y, cost), self.nu * cost.sum()
         solution = self._solve(data.gram, rows, budget=budget, start=self._start(data))
         self.epsilon_ = solution.widening
-        intercept = np.array([solution.intercept])
-        return Fit(solution.beta[None], intercept, solution.gap, solution.iterations)
+        return Fit.of(solution)

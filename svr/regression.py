@@ -4,7 +4,6 @@ import warnings
 from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
@@ -158,5 +157,4 @@ class SVR(Regressor):
                 "constant, which is all that the model predicts. Lower epsilon, or rescale y.",
                 stacklevel=4,
             )
-        intercept = np.array([solution.intercept])
-        return Fit(solution.beta[None], intercept, solution.gap, solution.iterations)
+        return Fit.of(solution)

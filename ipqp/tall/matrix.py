@@ -84,9 +84,9 @@ class Tall:
         """`function` of each block and of its rows of the arrays `by_row`."""
         return self._run(function, self._alongside(*by_row), FETCH_WORK * self.size)
 
-    def map(self, function: Callable[[Any], Floats], width: int) -> Self:
-        """The matrix of `function` of each block, which is free to use all the cores itself."""
-        return type(self)(self._keep(function, self._alongside(), 0), self.lengths, width)
+    def map(self, function: Callable[..., Floats], width: int, *by_row: Any) -> Self:
+        """The matrix of what `each` would return. `function` is free to use all the cores."""
+        return type(self)(self._keep(function, self._alongside(*by_row), 0), self.lengths, width)
 
     def times(self, w: Floats) -> Floats:
         """F w"""

@@ -7,14 +7,11 @@ import numpy as np
 from ipqp import tall
 from ipqp.native.jit import Floats, Ints
 from ipqp.structured import LowRank
-from ipqp.tube import smoothing
+from ipqp.tube import proximal
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import times
-from ipqp.tube.table import Table
+from ipqp.tube.rounds import State
 
-# Screening leaves this many rows in doubt: the most of a number, a number for each column of F,
-# and a share of all rows.
-DOUBTFUL, DOUBTFUL_PER_COLUMN, DOUBTFUL_SHARE = 200, 6, 0.01
 FETCHED_SHARE = 0.02  # Fewer rows than this are copied out of F, to spare a pass over it.
 
 
@@ -52,14 +49,6 @@ class FactorGram(Gram):
     def take(self, indices: Any) -> Gram:
         return FactorGram(self.factor.rows(np.arange(self.size)[indices]))
 
-    @property
-    def few(self) -> int:
-        """The size of a working set that costs about as much as more screening would."""
-        n, r = self.factor.shape
-        return max(DOUBTFUL, DOUBTFUL_PER_COLUMN * r, int(DOUBTFUL_SHARE * n))
-
-    def screen(self, table: Table, budget: float | None) -> tuple[Floats, float]:
-        """Feasible coefficients of which `few` are in doubt, and the widening."""
-        beta, widening = smoothing.screen(self.factor, table, budget, self.few)
-        beta = table.adopt(beta)
-        return beta if budget is None else table.within(budget, beta), widening
+    def iterate(self, *problem: Any) -> tuple[State, int]:
+        """What `solve` runs in place of its own rounds."""
+        return proximal.iterate(self.factor, *problem)

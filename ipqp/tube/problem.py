@@ -59,6 +59,8 @@ class Solution(NamedTuple):
 
     `gap` is (primal - dual) / (|primal| + 1) over all rows, and `objective` is the primal.
     `widening` is the multiplier of the budget: the amount by which every row's limits moved apart.
+    For a Gram matrix F F', `weights` is F'beta without the cancellation in that sum. The values
+    and the gap are those of these weights.
     """
 
     beta: Floats
@@ -69,6 +71,7 @@ class Solution(NamedTuple):
     iterations: int
     widening: float
     converged: bool
+    weights: Floats | None = None
 
 
 class ConflictError(ValueError):

@@ -7,7 +7,6 @@ import numpy as np
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube import working
 from ipqp.tube.conditions import EITHER, OFFSET, is_free, measure, midpoint, violations
-from ipqp.tube.factored import FactorGram
 from ipqp.tube.gram import Gram
 from ipqp.tube.problem import Loss, Rows, Solution, StallError
 from ipqp.tube.screening import screen
@@ -25,10 +24,9 @@ PROBE = 400  # Rows on which a kernel is first tested for definiteness.
 SMALL = 256  # Up to this many rows are all in the working set.
 SPARE, SPARE_SHARE = 32, 0.1  # Rows beyond the free and the violated ones in a working set.
 NEWCOMERS = 400  # Violated rows join up to this many at a time, or as many as are free.
-GROWTH = 3  # A factored Gram is screened once. Its working set then grows this much a round.
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     """Coefficients with all that is known about them."""
 
     beta: Floats
@@ -40,6 +38,7 @@ class _State(NamedTuple):
     objective: float
     gap: float
     breach: float
+    weights: Floats | None = None
 
 
 def solve(
@@ -78,9 +77,10 @@ def solve(
         probe = live[:: -(-len(live) // PROBE)]
         working.require_definite(gram.block(probe, probe))
 
-    best, iterations = _iterate(gram, table, table.adopt(start), budget, tol, max_iter, verbose)
+    iterate = getattr(type(gram), "iterate", _iterate)  # A factored Gram has rounds of its own.
+    best, iterations = iterate(gram, table, table.adopt(start), budget, tol, max_iter, verbose)
     limited = max_iter is not None and iterations >= max_iter
-    error = _error(best, table, HARDNESS)
+    error = relative_error(best, table, HARDNESS)
     if not error <= max(WORST_KEPT, HARDNESS * tol) and not limited:
         raise StallError(error, table.split(best.beta))
     intercept = best.intercept + table.shift
@@ -92,7 +92,8 @@ def solve(
         best.objective,
         iterations,
         best.widening,
-        not limited or _error(best, table) <= tol,
+        not limited or relative_error(best, table) <= tol,
+        best.weights,
     )
 
 
@@ -104,38 +105,30 @@ def _iterate(
     tol: float,
     max_iter: int | None,
     verbose: bool,
-) -> tuple[_State, int]:
+) -> tuple[State, int]:
     """The best state that the rounds reach, and the solver's iterations in all."""
-    factor = gram if isinstance(gram, FactorGram) else None
-    whole = len(table.live) <= (2 * factor.few if factor else SMALL)
+    whole = len(table.live) <= SMALL
     rows, values = table.live if whole else table.live[:0], None
-    screening, widening = not (factor and whole), 0.0
+    screening, widening = True, 0.0
     best, least, iterations, stalls = None, np.inf, 0, 0
     for number in range(1, MOST_ROUNDS + 1):
-        if screening and factor:
-            beta, widening = factor.screen(table, budget)
-        elif screening:
+        if screening:
             beta, widening = screen(gram, table, beta, budget, widening)
         if not whole:
             if screening:
-                state = _assess(gram, table, beta, budget, widening)
-            fewest = factor.few * GROWTH ** (number - 1) if factor else 0
-            rows, values = _choose(state, table.live, rows, fewest), state.values
+                state = assess(gram.product(beta), table, beta, budget, widening)
+            rows, values = choose(state, table.live, rows), state.values
         most = min(ROUND_ITERATIONS, (max_iter or np.inf) - iterations)
         accuracy = MARGIN * tol * TIGHTENING**stalls
         settings = {"eps_rel": accuracy, "eps_abs": accuracy * table.unit, "max_iter": int(most)}
         warm = not stalls and np.count_nonzero(beta) > 0
-        if factor and screening and not table.stiffness:
-            warm = False  # Far more rows are free than can be at the optimum.
         outcome = working.solve(gram, table, rows, beta, values, budget, widening, warm, settings)
-        state = _assess(gram, table, outcome.beta, budget, outcome.widening, outcome.intercept)
-        beta, widening, error = state.beta, state.widening, _error(state, table)
+        beta, intercept = outcome.beta, outcome.intercept
+        state = assess(gram.product(beta), table, beta, budget, outcome.widening, intercept)
+        widening, error = state.widening, relative_error(state, table)
         iterations += outcome.iterations
         if verbose:
-            print(
-                f"round {number}: {len(rows):,} of {gram.size:,} rows, {outcome.iterations} "
-                f"iterations, objective {state.objective:.9g}, gap {error:.1e}"
-            )
+            report(number, rows, outcome.iterations, state, error)
         gained = error < GAIN * least < np.inf or (best is None and table.r != 2)
         if best is None or error < least:
             best, least = state, error
@@ -146,28 +139,34 @@ def _iterate(
         stalls = 0 if outside or gained else stalls + 1
         if stalls > MOST_STALLS:
             break
-        screening = not factor and outside > max(NEWCOMERS, state.free)
+        screening = outside > max(NEWCOMERS, state.free)
     assert best is not None
     return best, iterations
 
 
-def _error(state: _State, table: Table, hardness: float = 1.0) -> float:
+def report(number: int, rows: Ints, iterations: int, state: State, error: float) -> None:
+    print(
+        f"round {number}: {len(rows):,} of {len(state.beta):,} rows, {iterations} "
+        f"iterations, objective {state.objective:.9g}, gap {error:.1e}"
+    )
+
+
+def relative_error(state: State, table: Table, hardness: float = 1.0) -> float:
     """The relative gap, in a form that is no laxer when the targets are small."""
     gap = state.gap / (abs(state.objective) + table.unit)
     error = max(gap, hardness * state.breach / table.spread)
     return error if error == error else np.inf
 
 
-def _assess(
-    gram: Gram,
+def assess(
+    values: Floats,
     table: Table,
     beta: Floats,
     budget: float | None,
     widening: float,
     intercept: float = np.nan,
-) -> _State:
+) -> State:
     """Measure beta with these multipliers. Where they are not unique, the middle ones are taken."""
-    values = gram.product(beta)
     if widening and not np.isnan(intercept) and (table.lines[OFFSET] == 1).all():
         widening, intercept = _centre_tube(table, beta, values, widening, intercept)
     lines = table.widened(widening)
@@ -177,7 +176,7 @@ def _assess(
     if budget is not None:
         objective += widening * budget
         gap += widening * abs(budget - abs(beta).sum())
-    return _State(beta, values, intercept, widening, wants, free, objective, gap, breach)
+    return State(beta, values, intercept, widening, wants, free, objective, gap, breach)
 
 
 def _centre_tube(
@@ -196,7 +195,7 @@ def _centre_tube(
     return float(walls[0] + walls[1]) / 2, float(walls[0] - walls[1]) / 2
 
 
-def _choose(state: _State, live: Ints, previous: Ints, fewest: int) -> Ints:
+def choose(state: State, live: Ints, previous: Ints, fewest: int = 0) -> Ints:
     """The next working set: the free rows, the most violated, and the nearest to being so."""
     wants, free = state.wants, state.free
     score = np.where(is_free(wants, state.beta), np.inf, wants[EITHER])

@@ -9,6 +9,8 @@ the derivatives of the losses are then a feasible beta. Only the rows in a corne
 costs one pass over F. h shrinks until those rows are few enough for a working set.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg.lapack import dposv
 
@@ -22,8 +24,17 @@ NARROWEST = 1e-7  # Of h, as a share of the targets' spread.
 MOST_STEPS = 40  # At one h.
 MOST_TRIALS = 30  # In a line search.
 FLAT = 0.3  # A line search ends when the slope is this share of its first value.
-LOOSE, TIGHT = 0.3, 1e-4  # A stage, and the last, end on a step of this share of h.
+LOOSE, TIGHT = 0.3, 0.03  # A stage, and the last, end on a step of this share of h.
+EXACT = 1e-7  # ... or of the spread, if the loss is smooth by itself.
 JITTER = 1e-13
+
+
+class Guess(NamedTuple):
+    weights: Floats
+    beta: Floats
+    intercept: float
+    widening: float
+    steps: int
 
 
 @entry
@@ -124,23 +135,23 @@ class _Primal:
         return length
 
 
-def screen(F: Tall, table: Table, budget: float | None, few: int) -> tuple[Floats, float]:
-    """Coefficients of which about `few` or fewer are in doubt, and the widening."""
-    primal = _Primal(F, table, budget)
+def screen(F: Tall, table: Table, budget: float | None, few: int) -> Guess:
+    """A guess that leaves about `few` rows in doubt, or fewer."""
+    primal, steps, stage_steps = _Primal(F, table, budget), 0, 0
     primal.respond()
-    steps = 0
-    while steps < MOST_STEPS:
+    while stage_steps < MOST_STEPS:
         step, slope = primal.direction()
-        last = primal.cornered <= few or primal.h < NARROWEST * table.spread
-        scale = primal.h**2 * primal.curvature.sum() if primal.cornered else 0.0
         if not slope < 0.0:
             break
+        exact = not primal.cornered and table.stiffness > 0.0  # No corner has been rounded.
+        last = primal.cornered <= few or primal.h < NARROWEST * table.spread
+        scale = primal.h**2 * primal.curvature.sum() if primal.cornered else 0.0
+        size = (-slope / (scale or abs(primal.beta).sum() * table.spread or 1.0)) ** 0.5
         primal.advance(step, slope)
-        steps += 1
-        size = -slope / (scale or abs(primal.beta).sum() * table.spread or 1.0)
-        if last and size < TIGHT**2:
+        steps, stage_steps = steps + 1, stage_steps + 1
+        if last and size < (EXACT if exact else TIGHT):
             break
-        if not last and size < LOOSE**2:
-            primal.h, steps = primal.h / SHRINK, 0
+        if not last and size < LOOSE:
+            primal.h, stage_steps = primal.h / SHRINK, 0
             primal.respond()
-    return primal.beta, float(primal.z[-1])
+    return Guess(primal.z[:-2], primal.beta, float(primal.z[-2]), float(primal.z[-1]), steps)
