@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -182,14 +182,14 @@ class SVC(ClassifierMixin, KernelMachine):
             coef[pair.places] = solution.beta
             outcomes.append((solution.intercept, solution.gap, solution.iterations))
             if self._compressed(data):
-                weights.append(cast(tube.FactorGram, pair.gram).weights(solution.beta))
+                weights.append(solution.weights)
         intercepts, gaps, iterations = np.array(outcomes).T
         fit = Fit(coef, intercepts.copy(), float(gaps.max()), iterations.astype(np.int32))
         return fit._replace(weights=np.array(weights)) if weights else fit
 
     def _compressed(self, data: Training) -> bool:
         """Whether predictions come from a factor's weights, and not from the support vectors."""
-        return isinstance(data.gram, tube.FactorGram if len(self.classes_) == 2 else tube.NystromGram)
+        return isinstance(data.gram, tube.FactorGram)
 
     def _store(self, data: Training, fit: Fit) -> None:
         super()._store(data, fit)

@@ -25,7 +25,7 @@ class FactorGram(Gram):
         self.diagonal = self.factor.squares
 
     def weights(self, beta: Floats) -> Floats:
-        """F'beta. The fit on a row of F is its product with these."""
+        """F'beta. At an optimum, `Solution.weights` is more accurate."""
         return self.factor.transposed_times(beta)
 
     def extend(self, more: Floats) -> "FactorGram":

@@ -48,6 +48,10 @@ class Gram(ABC):
         """K[rows][:, rows] in a form that `ipqp.Paired` takes."""
         return self.block(rows, rows)
 
+    def weights(self, beta: Floats) -> Floats | None:
+        """F'beta, if K is held as F F'."""
+        return None
+
     def product(self, beta: Floats) -> Floats:
         """K @ beta. It costs only the entries in which beta differs from a multiple of the last."""
         change, known, drift = beta, np.zeros(self.size), 0.0

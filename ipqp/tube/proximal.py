@@ -30,10 +30,12 @@ from ipqp.tube.table import CAPS, Table
 # Screening leaves this many rows in doubt: the most of a number, a number for each column of F,
 # and a share of all rows.
 DOUBTFUL, DOUBTFUL_PER_COLUMN, DOUBTFUL_SHARE = 200, 6, 0.01
+NEAR = 0.25  # A start that violates more than this share of the rows is not used.
+OVERSHOOT = 1.5  # A smooth loss needs no rounds if screening reaches `tol` to this power.
 GROWTH = 2  # Of the working set, in a round that leaves rows outside it violated.
 # How far the coefficients can move a value, over the spread of the limits: the most that is solved
 # as it stands, and what M reduces more to. The latter grows after each step that gains little.
-TAME, TAMED, LOOSENING = 1e4, 1e2, 30.0
+TAME, TAMED, LOOSENING = 1e6, 1e3, 30.0
 MOST_STEPS, SLOW = 6, 0.1
 STILL = 1e-10  # A step that moves the values by this share of their spread is rounding.
 SAMPLE, OFF_CENTRE = 101, 100.0  # A column is centred if its median is this many deviations.
@@ -86,7 +88,7 @@ def _centred(F: Tall, table: Table) -> tuple[Tall, Floats]:
         middle = sample[0] + (sample - sample[0]).mean(axis=0)
         far = abs(middle) > OFF_CENTRE * abs(sample - middle).mean(axis=0)
         origin[far] = middle[far]
-    if not origin @ origin * table.lines[CAPS].max() > table.spread:
+    if not float(origin @ origin) * float(table.lines[CAPS].max()) > table.spread:
         return F, 0.0 * origin
     memory.require(8 * F.size, f"Centring {len(F):,} rows of {F.shape[1]:,} columns")
     return F.map(partial(_moved, origin), F.shape[1], offset), origin
@@ -113,12 +115,13 @@ class _Rounds:
         )
         return self.state
 
-    def solve(self, rows: Ints, warm: bool, accuracy: float) -> State:
+    def solve(self, rows: Ints, warm: bool, stalls: int) -> State:
         """Take proximal steps on `rows`, until w and beta agree as well as they can."""
         table, F, w, total = self.table, self.F.take(rows), self.w, self.total
         beta, widening, values = self.state.beta, self.state.widening, np.zeros(len(self.F))
         size = abs(beta[rows]).max() / table.spread
-        pull = size / TAMED if size * F.squares.sum() > TAME else 0.0
+        pull = size / TAMED if size * F.squares.sum() > (TAMED if stalls else TAME) else 0.0
+        accuracy = rounds.MARGIN * self.tol * rounds.TIGHTENING**stalls
         gram, last = _Working(F, rows, len(beta), pull), np.inf
         settings: dict[str, Any] = {"eps_rel": accuracy, "eps_abs": accuracy * table.unit}
         for _ in range(MOST_STEPS):
@@ -134,7 +137,6 @@ class _Rounds:
             beta, widening, warm = outcome.beta, outcome.widening, True
             self.iterations += outcome.iterations
             move, apart = (abs(F.times(v)).max() / table.spread for v in (step, total - w))
-            if DEBUG: print(f"   pull {pull:.1e} its {outcome.iterations} move {move:.1e} apart {apart:.1e}")
             if not pull or apart <= self.tol or move <= STILL or self.iterations >= self.limit:
                 break
             if move > SLOW * last:
@@ -163,26 +165,38 @@ def iterate(
     return best._replace(values=values, intercept=best.intercept - level), run.iterations
 
 
+def _begin(run: _Rounds, beta: Floats, few: int, whole: bool) -> int:
+    """Take `beta` as it is if that will do, or else screen. Return the number of Newton steps."""
+    F, table = run.F, run.table
+    tame = whole and float(table.lines[CAPS].max()) * float(F.squares.sum()) <= TAME * table.spread
+    if tame or beta.any():
+        violated = np.count_nonzero(run.adopt(None, beta, np.nan, 0.0).wants[EITHER] > 0)
+        if tame or violated <= min(few, NEAR * len(table.live)):
+            return 0
+    guess = smoothing.screen(F, table, run.budget, 0 if whole and table.stiffness else few // 2)
+    beta = table.adopt(guess.beta)
+    beta = beta if run.budget is None else table.within(run.budget, beta)
+    run.adopt(guess.weights, beta, guess.intercept, guess.widening)
+    return max(guess.steps, 1)
+
+
 def _best(run: _Rounds, beta: Floats, verbose: bool) -> State:
-    F, table, live = run.F, run.table, run.table.live
-    few = max(DOUBTFUL, DOUBTFUL_PER_COLUMN * F.shape[1], int(DOUBTFUL_SHARE * len(live)))
-    whole, warm = len(live) <= 2 * few, bool(beta.any())
-    if whole and table.lines[CAPS].max() * F.squares.sum() <= TAME * table.spread:
-        best = run.adopt(None, beta, np.nan, 0.0)
-    else:
-        guess = smoothing.screen(F, table, run.budget, 0 if whole and table.stiffness else few)
-        beta, warm = table.adopt(guess.beta), table.stiffness > 0.0
-        beta = beta if run.budget is None else table.within(run.budget, beta)
-        best = run.adopt(guess.weights, beta, guess.intercept, guess.widening)
-        if verbose:
-            rounds.report(0, live, guess.steps, best, relative_error(best, table))
-        if warm and relative_error(best, table) <= run.tol**1.5 and guess.steps < run.limit:
-            run.iterations = guess.steps  # A smooth loss needs nothing but Newton's method.
-            return best
+    table, live = run.table, run.table.live
+    few = max(DOUBTFUL, DOUBTFUL_PER_COLUMN * run.F.shape[1], int(DOUBTFUL_SHARE * len(live)))
+    whole = len(live) <= 2 * few
+    steps = _begin(run, beta, few, whole)
+    best, error = run.state, relative_error(run.state, table)
+    if verbose and steps:
+        print(f"screening: {steps} Newton steps, objective {best.objective:.9g}, gap {error:.1e}")
+    if table.stiffness and 0 < steps < run.limit and error <= run.tol**OVERSHOOT:
+        run.iterations = steps
+        return best
+    # With corners, screening leaves far more rows free than can be at the optimum.
+    warm = table.stiffness > 0.0 if steps else bool(beta.any())
     state, rows, least, stalls = best, live[:0], np.inf, 0
     for number in range(1, rounds.MOST_ROUNDS + 1):
         rows, before = live if whole else rounds.choose(state, live, rows, few), run.iterations
-        state = run.solve(rows, warm, rounds.MARGIN * run.tol * rounds.TIGHTENING**stalls)
+        state = run.solve(rows, warm, stalls)
         error = relative_error(state, table)
         if verbose:
             rounds.report(number, rows, run.iterations - before, state, error)
@@ -198,4 +212,3 @@ def _best(run: _Rounds, beta: Floats, verbose: bool) -> State:
             break
         few, warm = few * GROWTH if outside else few, not stalls
     return best
-DEBUG=0

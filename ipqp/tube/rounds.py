@@ -72,7 +72,8 @@ def solve(
     table = Table(gram, rows, loss)
     live = table.live
     if not len(live):
-        return Solution(np.zeros(gram.size), 0.0, np.zeros(gram.size), 0.0, 0.0, 0, 0.0, True)
+        beta = np.zeros(gram.size)
+        return Solution(beta, 0.0, beta.copy(), 0.0, 0.0, 0, 0.0, True, gram.weights(beta))
     if not gram.definite:
         probe = live[:: -(-len(live) // PROBE)]
         working.require_definite(gram.block(probe, probe))

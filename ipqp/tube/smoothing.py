@@ -17,15 +17,17 @@ from scipy.linalg.lapack import dposv
 from ipqp.native.jit import Floats, entry
 from ipqp.tall import Tall
 from ipqp.tube.conditions import LOWER, LOWER_CAP, LOWER_COST, OFFSET, STIFFNESS, UPPER
-from ipqp.tube.table import COSTS, Table
+from ipqp.tube.table import COSTS, LIMITS, Table
 
-SHRINK = 6.0  # Of h, from one stage to the next.
-NARROWEST = 1e-7  # Of h, as a share of the targets' spread.
+SHRINK = 4.0  # Of h, from one stage to the next.
+NARROWEST = 1e-6  # Of h, as a share of the typical distance between targets.
 MOST_STEPS = 40  # At one h.
 MOST_TRIALS = 30  # In a line search.
 FLAT = 0.3  # A line search ends when the slope is this share of its first value.
 LOOSE, TIGHT = 0.3, 0.03  # A stage, and the last, end on a step of this share of h.
 EXACT = 1e-7  # ... or of the spread, if the loss is smooth by itself.
+SAMPLE, SAMPLE_PER_COLUMN = 20_000, 40  # Rows that give the curvature before the last stage.
+TYPICAL_ROWS = 500
 JITTER = 1e-13
 
 
@@ -81,6 +83,7 @@ class _Primal:
         self.beta, self.curvature = self.response
         self._border = np.column_stack([table.lines[OFFSET]] * (1 if budget is None else 2))
         self._known, self._pull = np.zeros(n), np.zeros(r)  # A beta, and F' times it.
+        self._lots = np.random.default_rng(0).random(n, np.float32)
         soft = costs.max(initial=0.0, where=costs < np.inf)
         self._cost = soft or table.spread / (F.squares.mean() or 1.0)
 
@@ -91,8 +94,8 @@ class _Primal:
         )
         return derivatives[0], derivatives[1]
 
-    def direction(self) -> tuple[Floats, float]:
-        """Newton's direction, and the objective's slope along it."""
+    def direction(self, rough: bool) -> tuple[Floats, float]:
+        """Newton's direction, and the objective's slope along it. If `rough`, from a sample."""
         r, beta, offset = self.F.shape[1], self.beta, self.table.lines[OFFSET]
         self._pull += self.F.transposed_times(beta - self._known)
         self._known[:] = beta
@@ -100,7 +103,10 @@ class _Primal:
         if self.budget is not None:
             self._border[:, 1] = np.sign(beta)
             descent = np.append(descent, abs(beta).sum() - self.budget)
-        H = self.F.moments(self.curvature, self._border)
+        curvature, most = self.curvature, max(SAMPLE, SAMPLE_PER_COLUMN * r)
+        if rough and (share := most / (np.count_nonzero(curvature) or 1)) < 0.5:
+            curvature = np.where(self._lots < share, curvature / share, 0.0)
+        H = self.F.moments(curvature, self._border)
         ridge = np.where(np.arange(len(H)) < r, 1.0, 1e-6 * self._cost / self.h)
         np.fill_diagonal(H, H.diagonal() * (1.0 + JITTER) + ridge)
         step = np.zeros(r + 2)
@@ -122,7 +128,9 @@ class _Primal:
             length = float(following)
             slope, bend = self.respond(length, rate)
             slope += base + length * square
-            if abs(slope) <= -FLAT * first or (slope < 0.0 and length == limit):
+            # Far past the minimum, a lopsided loss can be flat too.
+            flat = FLAT * first <= slope <= FLAT * min(-first, length * (bend + square))
+            if flat or (slope < 0.0 and length == limit):
                 break
             low, high = (length, high) if slope < 0.0 else (low, length)
             following = length - slope / (bend + square) if bend + square > 0.0 else np.inf
@@ -135,16 +143,24 @@ class _Primal:
         return length
 
 
+def _typical(table: Table) -> float:
+    """Like the table's spread, but unmoved by outliers."""
+    limits = table.lines[LIMITS, :: -(-table.lines.shape[1] // TYPICAL_ROWS)]
+    gaps = abs(np.diff(limits[np.isfinite(limits)]))
+    return float(np.median(gaps[gaps > 0])) if gaps.any() else table.spread
+
+
 def screen(F: Tall, table: Table, budget: float | None, few: int) -> Guess:
     """A guess that leaves about `few` rows in doubt, or fewer."""
     primal, steps, stage_steps = _Primal(F, table, budget), 0, 0
+    narrowest = NARROWEST * _typical(table)
     primal.respond()
     while stage_steps < MOST_STEPS:
-        step, slope = primal.direction()
+        exact = not primal.cornered and table.stiffness > 0.0  # No corner has been rounded.
+        last = primal.cornered <= few or primal.h < narrowest
+        step, slope = primal.direction(rough=not last)
         if not slope < 0.0:
             break
-        exact = not primal.cornered and table.stiffness > 0.0  # No corner has been rounded.
-        last = primal.cornered <= few or primal.h < NARROWEST * table.spread
         scale = primal.h**2 * primal.curvature.sum() if primal.cornered else 0.0
         size = (-slope / (scale or abs(primal.beta).sum() * table.spread or 1.0)) ** 0.5
         primal.advance(step, slope)
