@@ -1,7 +1,7 @@
 """Adds rows to a back end that has none, by a Schur complement.
 
     [ H   C' ] [ x ]   [ r ]
-    [ C  -D  ] [ w ] = [ t ],    W = inv(H) C',    (C W + D) w = C inv(H) r - t,    x = inv(H) r - W w
+    [ C  -D  ] [ w ] = [ t ],   W = inv(H) C',   (C W + D) w = C inv(H) r - t,   x = inv(H) r - W w
 
 Each row costs one more solve with H for every factorization, so this suits a few rows.
 """

@@ -1,8 +1,8 @@
 """The Nystrom approximation of a kernel, on landmarks chosen by randomly pivoted Cholesky.
 
-With K(landmarks, landmarks) = L L', the factor is F = K(X, landmarks) inv(L'). Each landmark is drawn
-in proportion to what those before it leave of the kernel's diagonal (Chen, Epperly, Tropp and Webber
-2022). Drawing them in batches, and thinning each by rejection, lets BLAS do the work.
+With K(landmarks, landmarks) = L L', the factor is F = K(X, landmarks) inv(L'). Each landmark is
+drawn in proportion to what those before it leave of the kernel's diagonal (Chen, Epperly, Tropp and
+Webber 2022). Drawing them in batches, thinned by rejection, lets BLAS do the work.
 """
 
 from functools import partial

@@ -5,8 +5,8 @@ The primal has few unknowns: w = F'beta, the intercept b, and with a budget the 
     min  |w|^2 / 2 + budget t + the rows' losses at  F w + offset b
 
 Rounding each loss's corner over a width h makes that differentiable (Madsen and Nielsen 1993), and
-the derivatives of the losses are then a feasible beta. Only the rows in a corner curve it, so a step
-costs one pass over F. h shrinks until those rows are few enough for a working set.
+the derivatives of the losses are then a feasible beta. Only the rows in a corner curve it, so a
+step costs two passes over F. h shrinks until those rows are few enough for a working set.
 """
 
 from typing import NamedTuple
