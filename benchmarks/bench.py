@@ -18,6 +18,7 @@ from .worker import Failure, Worker
 
 TIME_LIMIT = 120.0
 COMPILE_ALLOWANCE = 600.0  # Our first call may have to compile, which is not what is limited.
+IMPORT_ALLOWANCE = 3.0  # A peer that is racing another also has to import, and may repeat its call.
 
 
 class UsageError(Exception):
@@ -125,11 +126,13 @@ class Bench:
         accuracy: str = "error",
         time_limit: float = TIME_LIMIT,
         memory: bool = False,
+        outpaced: float = math.inf,
     ) -> Results:
         """Time and judge each contender on each case, print the table, and return the outcomes.
 
         Ratios are to the first contender. `accuracy` heads the columns of `Verdict.error`. With
-        `memory`, each call gets a new process, whose peak resident size is reported.
+        `memory`, each call gets a new process, whose peak resident size is reported. A peer is
+        cut off once it has taken `outpaced` times as long as an earlier peer that passed.
         """
         selected = [case for case in cases if self.wants(case.name)]
         entrants = self.entrants(contenders) if selected else []
@@ -137,11 +140,12 @@ class Bench:
         for number, case in enumerate(selected if entrants else [], 1):
             self.progress(f"{title} [{number}/{len(selected)}] {case.name}")
             data = case.make()
-            results[case.name] = {
-                entrant.name: self._measure(case, data, entrant, time_limit, memory)
-                for entrant in entrants
-                if entrant.name not in case.skip
-            }
+            results[case.name], limit = {}, time_limit
+            for entrant in (e for e in entrants if e.name not in case.skip):
+                outcome = self._measure(case, data, entrant, limit, memory)
+                results[case.name][entrant.name] = outcome
+                if entrant.requires and outcome.verdict.ok:
+                    limit = min(limit, outpaced * outcome.seconds + IMPORT_ALLOWANCE)
         if results:
             self._show(title, report.comparison(results, entrants, accuracy))
             outcomes = {

@@ -4,7 +4,7 @@ from .. import families
 from ..bench import Bench
 from ..families import DENSE, case
 from ..solvers import CLARABEL, DAQP, IPQP, PIQP
-from . import sinc
+from . import sinc, svr
 
 
 def run(bench: Bench) -> None:
@@ -16,4 +16,5 @@ def run(bench: Bench) -> None:
         case(families.network_flow, 50),
     ]
     bench.compare("Sparse QPs", sparse, [IPQP, PIQP, CLARABEL])
+    svr.quick(bench)
     sinc.quick(bench)
