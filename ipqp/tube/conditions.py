@@ -156,7 +156,7 @@ def complete(
                 count, total = count + 1, total + limit
                 least, greatest = min(least, limit), max(greatest, limit)
     mean = total / max(count, 1)
-    shift = midpoint(least, greatest) if abs(mean) > greatest - least else 0.0
+    shift = midpoint(least, greatest) if count and abs(mean) > greatest - least else 0.0
     sides, spread = 0, 0.0
     for k in range(table.shape[1]):
         s = table[OFFSET, k]
