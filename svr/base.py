@@ -117,6 +117,8 @@ class KernelMachine(BaseEstimator):
     def _train(self, data: Training) -> None:
         self.fit_status_ = 0
         self._store(data, self._optimise(data))
+        if self.kernel == "linear" and data.shift is not None:  # In the units of X, like coef_.
+            self.intercept_ = self._intercept_ - self.coef_ @ data.shift
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         given = self._checked(X, reset=True)
@@ -302,7 +304,7 @@ class KernelMachine(BaseEstimator):
 def _constraints(kind: type[KernelMachine]) -> list[tuple[str, list[Any]]]:
     """The constraints on each of an estimator's parameters."""
     stated = kind._parameter_constraints
-    names = [n for n in kind._get_param_names() if stated.get(n, "no_validation") != "no_validation"]
+    names = [name for name in kind._get_param_names() if isinstance(stated.get(name), list)]
     return [(name, [make_constraint(c) for c in stated[name]]) for name in names]
 
 

@@ -200,7 +200,9 @@ def _cases(
         return Task(*make(), C, cache_size)
 
     return [
-        Case(prefix + name + f" C={C:g}" * (len(costs) > 1), functools.partial(task, make, C), judge)
+        Case(
+            prefix + name + f" C={C:g}" * (len(costs) > 1), functools.partial(task, make, C), judge
+        )
         for name, make in makers.items()
         for C in costs
     ]

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from numba.core import config
 
 WORTH_A_THREAD = 6e6  # In arithmetic operations: several times the cost of waking one.
+LONGEST_PART = 2e10  # Under a second, which is how long Ctrl-C may have to wait.
 
 
 @functools.cache
@@ -23,6 +24,7 @@ def share(task: Callable[[slice], None], count: int, work: float, chunk: int | N
     The slices depend on the job alone, so results do not depend on the number of threads.
     """
     parts = 1 if work < WORTH_A_THREAD else 2 if work < 64 * WORTH_A_THREAD else 32
+    parts = max(parts, int(work / LONGEST_PART))
     length = max(min(-(-count // parts), chunk or count), 1)
     if length >= count:
         return task(slice(0, count))

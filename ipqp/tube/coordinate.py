@@ -41,7 +41,7 @@ def _refresh(table: Floats, r: float, k: int, beta: float, base: float, work: An
 
 @kernel
 def _stiffen(table: Floats, r: float, moves: Any, slope: float, bend: float, step: float) -> float:
-    """Shorten a step to allow for the loss. `moves` is the rising row and its beta, then the falling.
+    """Shorten a step for the loss. `moves` is the rising row and its beta, then the falling.
 
     Without the loss the slope would be `slope - bend t`. One secant step is exact if r is 2.
     """
@@ -148,11 +148,11 @@ def descend(
         if steps % CHECK_EVERY == 0:
             j = _worst(work)
             violation = 0.5 * (top - (work[FALL, j] - work[MOVED, j]))
-            if abs(top) > OFF_CENTRE * violation > 0.0:
+            if OFF_CENTRE * max(violation, tolerance) < abs(top) < 0.5 * FAR:
                 for t in range(m):
                     values[t] += top * table[OFFSET, rows[t]]
                     work[RISE, t], work[FALL, t] = work[RISE, t] - top, work[FALL, t] - top
-                top = 0.0
+                top, violation = 0.0, np.inf
         j = min(_partner(K, i, top, work), m - 1)
         a, b, slope, up = rows[i], rows[j], top - (work[FALL, j] - work[MOVED, j]), 0.0
         if slope > 0.0 and i != j:

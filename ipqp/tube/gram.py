@@ -27,6 +27,7 @@ class Gram(ABC):
     rough_error = EPS  # Relative, in an entry asked for as `rough`.
     first_copy: Ints | None = None  # For each row, the first that is known to be the same.
     _last: tuple[Floats, Floats, float] | None = None
+    _square: tuple[Ints, Any] | None = None
 
     @property
     def size(self) -> int:
@@ -51,6 +52,13 @@ class Gram(ABC):
     def weights(self, beta: Floats) -> Floats | None:
         """F'beta, if K is held as F F'."""
         return None
+
+    def square(self, rows: Ints) -> Any:
+        """K[rows][:, rows] in float32. The last one is kept, so it must not be changed."""
+        if self._square is None or not np.array_equal(self._square[0], rows):
+            self._square = None  # Its memory can then be used again.
+            self._square = rows, self.block(rows, rows, rough=True).astype(np.float32, copy=False)
+        return self._square[1]
 
     def product(self, beta: Floats) -> Floats:
         """K @ beta. It costs only the entries in which beta differs from a multiple of the last."""

@@ -20,9 +20,10 @@ FAMILIES = {
     "linear": tiles.POLYNOMIAL,
     "sigmoid": tiles.SIGMOID,
 }
-MANY_FEATURES = 128  # From here on, BLAS is quicker than the tiles.
+MANY_FEATURES = 256  # From here on, BLAS is quicker than the tiles.
 FEW_POINTS = 8  # Fewer than these would leave most lanes, or most of BLAS, idle.
 CURVE_WORK = 16  # A kernel's curve costs about as much as this many features.
+SPARSE_WORK = 128  # ... and an entry between sparse points, about this many.
 BLOCK_ENTRIES = 1 << 21  # Of a kernel matrix that is made only to be multiplied.
 TILE_BYTES = 1 << 20  # Of centres at a time, so that they stay in the second-level cache.
 DENSE_FEATURES, DENSE_FILL = 32, 0.15  # Sparse points this narrow or this full are made dense.
@@ -103,7 +104,7 @@ def _pair(X: Any, Y: Any) -> tuple[Points, Points]:
 
 
 def tiled(form: tiles.Form, X: Points) -> bool:
-    """Whether these points go through the tiles, where a value is as quick to make as to fetch."""
+    """Whether these points go through the tiles, which can also work in float32."""
     return isinstance(X, np.ndarray) and (X.shape[1] < MANY_FEATURES or form[0] == tiles.LAPLACIAN)
 
 
@@ -202,32 +203,52 @@ def _blas_block(form: tiles.Form, X: Floats, Y: Floats) -> Floats | None:
     return sums
 
 
-def _sparse_block(form: tiles.Form, X: Points, Y: Points) -> Floats:
-    """The kernel through an index of the smaller side by feature, so only overlaps cost time."""
-    if X.nnz < Y.nnz:
-        return np.ascontiguousarray(_sparse_block(form, Y, X).T)
-    family, gamma = form[:2]
-    sums = np.zeros((X.shape[0], Y.shape[0]))
-    biases = [np.zeros(Z.shape[0]) for Z in (X, Y)]
-    if family <= tiles.LAPLACIAN:
+class SparseIndex:
+    """Sparse points Y listed by feature, so that only their overlaps with others cost time."""
+
+    def __init__(self, form: tiles.Form, Y: Points) -> None:
+        self._form, self._points = form, Y
         # A feature this large would swamp the others in the biases, so it takes differences.
-        sizes = [abs(Z.data) if family == tiles.LAPLACIAN else 0.5 * Z.data**2 for Z in (X, Y)]
-        for feature in np.unique(Y.indices[gamma * sizes[1] > tiles.WORST_LOSS]):
-            gaps = X[:, [feature]].toarray() - Y[:, [feature]].toarray().T
-            sums -= abs(gaps) if family == tiles.LAPLACIAN else 0.5 * gaps**2
-            X, Y = X.copy(), Y.copy()
-            for Z, size in zip((X, Y), sizes, strict=True):
-                Z.data[Z.indices == feature] = size[Z.indices == feature] = 0.0
-        biases = [-_row_sums(Z, size) for Z, size in zip((X, Y), sizes, strict=True)]
-    (starts, *by_row), by_feature = _arrays(X), _arrays(Y.tocsc())
+        self._large = np.unique(Y.indices[form[1] * self._sizes(Y) > tiles.WORST_LOSS])
+        Y, self._bias = self._ordinary(Y)
+        self._by_feature = _arrays(Y.tocsc())
 
-    def fill(part: slice) -> None:
-        some = starts[part.start : part.stop + 1], by_row[0], by_row[1]
-        tiles.add_overlaps(some, by_feature, family == tiles.LAPLACIAN, sums[part])
-        tiles.finish(form, sums[part], biases[0][part], biases[1])
+    def _sizes(self, Z: Points) -> Floats:
+        """What each entry adds to a distance, where the other point lacks that feature."""
+        if self._form[0] > tiles.LAPLACIAN:
+            return np.zeros(Z.nnz)
+        return abs(Z.data) if self._form[0] == tiles.LAPLACIAN else 0.5 * Z.data**2
 
-    share(fill, len(sums), sums.size * MANY_FEATURES)
-    return sums
+    def _ordinary(self, Z: Points) -> tuple[Points, Floats]:
+        """The points without the large features, and their biases."""
+        if len(self._large):
+            Z = Z.copy()
+            Z.data[np.isin(Z.indices, self._large)] = 0.0
+        return Z, -_row_sums(Z, self._sizes(Z))
+
+    def matrix(self, X: Points) -> Floats:
+        """kernel(X, Y)"""
+        absolute = self._form[0] == tiles.LAPLACIAN
+        sums = np.zeros((X.shape[0], len(self._bias)))
+        for feature in self._large:
+            gaps = X[:, [feature]].toarray() - self._points[:, [feature]].toarray().T
+            sums -= abs(gaps) if absolute else 0.5 * gaps**2
+        X, bias = self._ordinary(X)
+        starts, features, values = _arrays(X)
+
+        def fill(part: slice) -> None:
+            some = starts[part.start : part.stop + 1], features, values
+            tiles.add_overlaps(some, self._by_feature, absolute, sums[part])
+            tiles.finish(self._form, sums[part], bias[part], self._bias)
+
+        share(fill, len(sums), sums.size * SPARSE_WORK)
+        return sums
+
+
+def _sparse_block(form: tiles.Form, X: Points, Y: Points) -> Floats:
+    if X.shape[0] < FEW_POINTS < Y.shape[0]:  # Listing Y would cost more than all the rest.
+        return np.ascontiguousarray(SparseIndex(form, X).matrix(Y).T)
+    return SparseIndex(form, Y).matrix(X)
 
 
 def _arrays(X: Points) -> tiles.Compressed:

@@ -75,7 +75,7 @@ class Solution(NamedTuple):
 
 
 class ConflictError(ValueError):
-    """No fit meets the hard `rows`: their sum with `weights` vanishes, but not that of the limits."""
+    """No fit meets the hard `rows`: their sum with `weights` vanishes, but not the limits' sum."""
 
     def __init__(self, rows: Ints, weights: Floats) -> None:
         super().__init__(rows, weights)

@@ -17,10 +17,31 @@ from ipqp.tube import working
 from ipqp.tube.conditions import DOWN, EITHER, OFFSET, STIFFNESS, UP, is_free, snap, violations
 from ipqp.tube.coordinate import descend
 from ipqp.tube.gram import Gram
-from ipqp.tube.lanes import BYTES
+from ipqp.tube.lanes import BYTES, TAG_BITS
+from ipqp.tube.sources import combination
 from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
 
-P = dict(block=1280, whole=2048, steps=4, inner=0.15, shrink=0.5, stay=0.7, drop=0.2, keep=0.5, noise=2, tol=5e-4, pat=4.0, trace=0, wsteps=16, winner=0.03, basin=0.01, fac=4.0, tiny=256, tsteps=100)
+# Violations, over the spread of the limits.
+GOAL = 5e-4  # From here the exact solve takes a few factorizations.
+FINE_GOAL = 3e-6  # From here it takes one.
+BASIN = 0.01  # From further than this, it is no quicker than from a cold start.
+# The effort that halving the violation may take: in factorizations in the basin, else in solves.
+BASIN_PATIENCE, PATIENCE = 2.0, 4.0
+OVERSHOOT = 0.8  # A part is solved to this share of the goal, so that the whole then meets it.
+
+SMALLEST_BLOCK, LARGEST_BLOCK = 768, 1 << TAG_BITS
+BLOCK_SHARE = 1 / 32  # Of the rows. A smaller block would take longer to choose than to sweep.
+KEPT = 0.4  # The share of a block that may stay for the next.
+FEW_ROWS = 256  # These get a single sweep.
+# A sweep's steps for each row, and the share of the violation at which it ends. The second of each
+# is for a block that holds all the rows.
+LAPS, DROPS, FEW_ROWS_LAPS = (4, 16), (0.15, 0.03), 100
+
+IDLE = 0.5  # A row is idle if it is this share of the worst violation away from moving.
+BUSY_SHARE = 0.7  # Idle rows are set aside when the others are fewer than this share ...
+ASIDE_DROP = 0.2  # ... until the violation has fallen to this share.
+MEMORY_GROWTH = 1.2  # Memory is checked each time that the free rows have grown by this factor.
+
 LEAST_OFFSET = 1e-6  # A smaller one is taken as zero. The exact solve makes up the difference.
 FIRST_WIDENING = 0.2  # The guess at a budget's multiplier, over the spread of the limits.
 REACH = 0.5  # A sweep is asked to take up, or give back, at most this share of what it could.
@@ -39,97 +60,99 @@ class _Screen:
             offset = self.lines[OFFSET]
             self.scale = np.where(abs(offset) < LEAST_OFFSET, 1.0, offset)
             self.lines, self.beta = _divided(self.lines, self.scale), beta * self.scale
-        self.effort = 0.0  # Rough nanoseconds since the violation last fell to half of `record`.
-        self.record = math.inf
-        self.most_free = 0
+        self.effort = 0.0  # Rough nanoseconds.
+        self.record, self.record_effort = math.inf, 0.0  # When the violation last halved.
+        self.free = self.most_free = 0
         self.exhausted = False
-        self.sweeps = self.steps = 0
 
     @functools.cached_property
     def random(self) -> np.random.Generator:
         return np.random.default_rng(0)
 
-    def run(self, rows: Ints, values: Floats, goal: float) -> Floats:
+    def run(self, rows: Ints, values: Floats) -> Floats:
         """The screened coefficients, from K beta and the rows that can move."""
         values = (values if self.scale is None else values / self.scale)[rows]
-        if len(rows) <= P["tiny"] and self.one_sweep:
-            self.sweep(rows, values, goal, P["tsteps"])
+        if len(rows) <= FEW_ROWS and self.one_sweep:
+            self.sweep(rows, values, GOAL * self.spread, FEW_ROWS_LAPS)
         else:
-            self.reduce(rows, values, goal)
-        if P["trace"]:
-            print("  screen: sweeps", self.sweeps, "steps", self.steps, "exhausted", self.exhausted)
+            self.reduce(rows, values, GOAL * self.spread)
+            if self.effort < working.factor_effort(self.free):
+                self.reduce(rows, values, FINE_GOAL * self.spread)
         return self.beta if self.scale is None else self.beta / self.scale
 
     def reduce(self, rows: Ints, values: Floats, goal: float) -> None:
         """Bring the violation among `rows` down to `goal`, and keep their `values` up to date."""
         wants, beta, moved = np.empty((EITHER + 1, len(rows))), self.beta, rows[:0]
         while not self.exhausted:
-            _, worst, free = violations(self.lines, self.r, rows, beta, values, np.nan, wants)
+            _, worst, self.free = violations(self.lines, self.r, rows, beta, values, np.nan, wants)
             if not worst > goal:
                 return
-            stay = wants[EITHER] > -P["shrink"] * worst
-            count = np.count_nonzero(stay)
-            if P["trace"] > 1:
-                print(f"   {len(rows)} free {free} stay {count} viol {worst:.1e} effort {self.effort/1e6:.0f} steps {self.steps}")
-            if self.gives_up(worst, free, count):
+            busy = wants[EITHER] > -IDLE * worst
+            count = np.count_nonzero(busy)
+            if self.gives_up(worst, count):
                 self.exhausted = True
-            elif count < P["stay"] * len(rows) and len(rows) > P["block"]:
-                inner, part, others = rows[stay], values[stay], ~stay
+            elif count < BUSY_SHARE * len(rows) and len(rows) > SMALLEST_BLOCK:
+                inner, part, idle = rows[busy], values[busy], ~busy
                 before = beta[inner]
-                self.reduce(inner, part, max(0.8 * goal, P["drop"] * worst))
-                values[stay] = part
-                values[others] += self.change(rows[others], inner, beta[inner] - before)
+                self.reduce(inner, part, max(OVERSHOOT * goal, ASIDE_DROP * worst))
+                values[busy] = part
+                values[idle] += self.change(rows[idle], inner, beta[inner] - before)
                 moved = np.flatnonzero(is_free(wants, beta[rows]))
             else:
-                whole = len(rows) <= P["whole"]
-                chosen = np.arange(len(rows)) if whole else self.choose(wants, moved)
+                whole = len(rows) <= LARGEST_BLOCK
+                tolerance = max(OVERSHOOT * goal, DROPS[whole] * worst)
+                chosen = np.arange(len(rows)) if whole else self.choose(wants, moved, tolerance)
                 block = rows[chosen]
                 before = beta[block]
-                tolerance = max(0.8 * goal, worst * (P["winner"] if whole else P["inner"]))
-                self.sweep(block, values[chosen], tolerance, P["wsteps"] if whole else P["steps"])
+                K = self.sweep(block, values[chosen], tolerance, LAPS[whole])
                 step = beta[block] - before
                 moved = chosen[step != 0]
                 self.exhausted = not len(moved)
-                values += self.change(rows, block, step)
+                if whole:
+                    values += combination(K, moved, step[moved])[: len(rows)]
+                else:
+                    values += self.change(rows, block, step)
 
-    def gives_up(self, worst: float, free: int, unsettled: int) -> bool:
+    def gives_up(self, worst: float, busy: int) -> bool:
         """Whether halving the violation has become dearer than what it saves the exact solve."""
-        if free > 1.2 * self.most_free:
-            working.require_memory(free)
-            self.most_free = free
-        if worst < 0.5 * self.record:
-            self.record, self.effort = worst, 0.0
-        if worst < P["basin"] * self.spread and self.effort > P["fac"] * working.factor_effort(free):
+        if self.free > MEMORY_GROWTH * self.most_free:
+            working.require_memory(self.free)
+            self.most_free = self.free
+        if worst < self.record / 2:
+            self.record, self.record_effort = worst, self.effort
+        spent, near = self.effort - self.record_effort, worst < BASIN * self.spread
+        if near and spent > BASIN_PATIENCE * working.factor_effort(self.free):
             return True
-        return self.effort > P["pat"] * working.effort(unsettled)
+        return spent > PATIENCE * working.effort(busy)
 
-    def choose(self, wants: Floats, moved: Ints) -> Ints:
+    def choose(self, wants: Floats, moved: Ints, tolerance: float) -> Ints:
         """The next block: some rows that just moved, and some of the most violated on each side.
 
         The worst rows tend to lie together, and a block of them alone would mend its own corner at
         the expense of all the others. So the old rows stay, and chance has a say in the new.
         """
         taken = np.zeros(wants.shape[1], bool)
-        kept = self.random.permutation(moved)[: int(P["keep"] * P["block"])]
+        size = min(max(self.free, int(BLOCK_SHARE * len(taken)), SMALLEST_BLOCK), LARGEST_BLOCK)
+        kept = self.random.permutation(moved)[: int(KEPT * size)]
         taken[kept] = True
-        half = (P["block"] - len(kept)) // 2
-        luck = self.random.random(len(taken), np.float32) ** P["noise"] + 1e-9
+        half = (size - len(kept)) // 2
+        luck = (1 - self.random.random(len(taken), np.float32)) ** 2
         for side in wants[UP], wants[DOWN]:
-            score = np.minimum(side, side * luck)
+            score = np.minimum(side, side * luck) + tolerance * (side > tolerance)
             score[taken] = -np.inf
             taken[np.argpartition(score, -half)[-half:]] = True
         return np.flatnonzero(taken)
 
-    def sweep(self, rows: Ints, values: Floats, tolerance: float, laps: int) -> None:
-        """Run coordinate descent on a block, for at most `laps` steps a row."""
+    def sweep(self, rows: Ints, values: Floats, tolerance: float, laps: int) -> Any:
+        """Run coordinate descent on a block, for at most `laps` steps a row. Returns its K."""
         padded = np.concatenate([rows, rows[:1].repeat(-len(rows) % (BYTES // 4))])
-        K = self.gram.block(padded, padded, rough=True)
+        K = self.gram.square(padded)
         if self.scale is not None:
-            K /= np.outer(self.scale[padded], self.scale[padded])
-        K, most = K.astype(np.float32, copy=False), laps * len(rows)
-        steps = self.descend(K, rows, values, tolerance, most)
+            scale = self.scale[padded].astype(np.float32)
+            K = K / np.outer(scale, scale)
+        steps = self.descend(K, rows, values, tolerance, laps * len(rows))
         self.effort += 3e5 + K.size + steps * (100 + 0.4 * len(K))
-        self.sweeps += 1; self.steps += steps
+        return K
 
     def descend(self, K: Any, rows: Ints, values: Floats, tolerance: float, most: int) -> int:
         return descend(K, self.lines, self.r, rows, self.beta, values, tolerance, most)
@@ -186,7 +209,7 @@ class _Budgeted(_Screen):
         wanted = min(max(spare, -REACH * held), REACH * max(room - held, 0.0))
         firmness = FIRMNESS * self.spread / room
         line[:m] = s * firmness**0.5
-        sger(1.0, line, line, a=K.T, overwrite_a=True)
+        K = sger(1.0, line, line, a=K.T).T
         values = values - firmness * wanted * s
         steps = descend(K, lines, self.r, np.arange(m), own, values, tolerance, most)
         self.beta[rows] = own
@@ -202,7 +225,7 @@ def screen(
     else:
         run = _Budgeted(gram, table, widening or FIRST_WIDENING * table.spread, beta, budget)
     with np.errstate(all="ignore"):  # What overflows float32 is left to the exact solve.
-        better = run.run(table.live, gram.product(beta), P["tol"] * table.spread)
+        better = run.run(table.live, gram.product(beta))
     if math.isfinite(better.sum() + run.widening):
         beta, widening = better, run.widening
         snap(table.lines, beta)

@@ -13,18 +13,22 @@ from ipqp.tube import kernels
 from ipqp.tube.duplicates import first_copies
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import BLOCK_ENTRIES, Kernel
+from ipqp.tube.lanes import aligned
+from ipqp.tube.tiles import Form
 
 CACHE_SIZE = 200.0  # In MiB, as in LIBSVM.
 SINGLE_RANGE = 1e8  # float32 serves while gamma, the data and the kernel are within this of 1.
 SINGLE_REACH = 1e3  # ... and no feature is wider than this many of the kernel's lengths.
 MANY_COPIES = 0.1  # With this share of repeated points, it pays to evaluate each point once.
 DIAGONAL_STEP = 128
+DEAR_FEATURES = 96  # From here on, an entry is quicker to fetch than to compute.
+FEWEST_ROWS = 128  # Computed at one time, however long they are.
 ASYMMETRY = 1e-5  # Of the largest entry. It admits matrices that were made in float32.
 FETCH_WORK = 16  # Fetching an entry from memory costs about as much as this many operations.
 
 
 @entry
-def _combine(lines: Floats, chosen: Ints, weights: Floats, first: int, out: Floats) -> None:
+def _combine(lines: Any, chosen: Ints, weights: Floats, first: int, out: Floats) -> None:
     """out += weights @ lines[chosen, first : first + len(out)]"""
     for k in range(len(chosen)):
         line, weight = lines[chosen[k], first:], weights[k]
@@ -33,7 +37,7 @@ def _combine(lines: Floats, chosen: Ints, weights: Floats, first: int, out: Floa
 
 
 @entry
-def _gather(lines: Floats, chosen: Ints, columns: Ints, out: Floats, places: Ints) -> None:
+def _gather(lines: Floats, chosen: Ints, columns: Ints, out: Any, places: Ints) -> None:
     """out[places] = lines[chosen][:, columns]"""
     for k in range(len(chosen)):
         line, target = lines[chosen[k]], out[places[k]]
@@ -41,14 +45,16 @@ def _gather(lines: Floats, chosen: Ints, columns: Ints, out: Floats, places: Int
             target[j] = line[np.uint64(columns[j])]
 
 
-def _combination(lines: Floats, chosen: Ints, weights: Floats) -> Floats:
-    lines, out = kernels.as_points(lines), np.zeros(lines.shape[1])
+def combination(lines: Any, chosen: Ints, weights: Floats) -> Floats:
+    """weights @ lines[chosen], for C-ordered lines of either precision."""
+    lines, out = lines.view(), np.zeros(lines.shape[1])
+    lines.flags.writeable = False
     work = len(chosen) * len(out) * FETCH_WORK
     share(lambda part: _combine(lines, chosen, weights, part.start, out[part]), len(out), work)
     return out
 
 
-def _fetch(lines: Floats, chosen: Ints, columns: Ints, out: Floats, places: Ints) -> None:
+def _fetch(lines: Floats, chosen: Ints, columns: Ints, out: Any, places: Ints) -> None:
     lines, work = kernels.as_points(lines), len(chosen) * len(columns) * FETCH_WORK
     share(lambda part: _gather(lines, chosen[part], columns, out, places[part]), len(chosen), work)
 
@@ -68,12 +74,12 @@ class MatrixGram(Gram):
             raise ValueError("the kernel matrix must be finite and symmetric")
 
     def block(self, rows: Ints, columns: Ints, rough: bool = False) -> Any:
-        out = np.empty((len(rows), len(columns)))
+        out = aligned((len(rows), len(columns)), np.float32 if rough else np.float64)
         _fetch(self._matrix, rows, columns, out, np.arange(len(rows)))
         return out
 
     def multiply(self, rows: Ints, columns: Ints, weights: Floats, rough: bool = False) -> Any:
-        return _combination(self._matrix, columns, weights)[rows]
+        return combination(self._matrix, columns, weights)[rows]
 
 
 class _CachedGram(Gram):
@@ -96,7 +102,7 @@ class _CachedGram(Gram):
             return slots
         spare = np.argsort(self._used, kind="stable")[: np.count_nonzero(self._used < now)]
         missing = np.unique(rows[slots < 0])[: len(spare)]
-        step = max(BLOCK_ENTRIES // self.size, kernels.MANY_FEATURES)
+        step = max(BLOCK_ENTRIES // self.size, FEWEST_ROWS)
         for first in range(0, len(missing), step):
             new = missing[first : first + step]
             places = spare[first : first + len(new)]
@@ -109,9 +115,9 @@ class _CachedGram(Gram):
     def block(self, rows: Ints, columns: Ints, rough: bool = False) -> Any:
         slots = self._slots(rows, len(columns))
         kept, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        out = np.empty((len(rows), len(columns)))
+        out = aligned((len(rows), len(columns)), np.float32 if rough else np.float64)
         _fetch(self._lines, slots[kept], columns, out, kept)
-        step = max(BLOCK_ENTRIES // max(len(columns), 1), kernels.MANY_FEATURES)
+        step = max(BLOCK_ENTRIES // max(len(columns), 1), FEWEST_ROWS)
         for first in range(0, len(missing) if len(columns) else 0, step):
             places = missing[first : first + step]
             out[places] = self._compute(rows[places], columns)
@@ -120,8 +126,8 @@ class _CachedGram(Gram):
     def multiply(self, rows: Ints, columns: Ints, weights: Floats, rough: bool = False) -> Any:
         slots = self._slots(columns, len(rows))
         kept, missing = slots >= 0, np.flatnonzero(slots < 0)
-        total = _combination(self._lines, slots[kept], weights[kept])[rows]
-        step = max(BLOCK_ENTRIES // max(len(rows), 1), kernels.MANY_FEATURES)
+        total = combination(self._lines, slots[kept], weights[kept])[rows]
+        step = max(BLOCK_ENTRIES // max(len(rows), 1), FEWEST_ROWS)
         for first in range(0, len(missing) if len(rows) else 0, step):
             part = missing[first : first + step]
             total += kernels.times(self._compute(columns[part], rows).T, weights[part])
@@ -165,6 +171,18 @@ def call_kernel(function: Callable[[Any, Any], Any], A: Any, B: Any) -> Floats:
     return values
 
 
+def _entries(form: Form, X: Any) -> Callable[[Ints, Ints], Floats]:
+    """A function from rows and columns to their block. A sparse X is indexed once for all."""
+    index = None if isinstance(X, np.ndarray) else kernels.SparseIndex(form, X)
+
+    def compute(rows: Ints, columns: Ints) -> Floats:
+        if index is not None and np.array_equal(columns, np.arange(X.shape[0])):
+            return index.matrix(X[rows])
+        return kernels.block(form, X, rows, X, columns)
+
+    return compute
+
+
 class PointGram(Gram):
     """The Gram matrix of a built-in kernel on the rows of a dense or sparse `X`.
 
@@ -181,8 +199,9 @@ class PointGram(Gram):
         self._merge = first if copies > MANY_COPIES * n else None
         self._cache: Gram | None = None
         self._rough: type = np.float64
-        if not kernels.tiled(form, X):
-            self._cache = _CachedGram(n, lambda i, j: kernels.block(form, X, i, X, j), cache_size)
+        roomy = cache_size * 2**20 >= 4 * n * n  # For half of the rows.
+        if not kernels.tiled(form, X) or (X.shape[1] >= DEAR_FEATURES and roomy):
+            self._cache = _CachedGram(n, _entries(form, X), cache_size)
             self._cache.diagonal = self.diagonal
         elif self._suits_single_precision():
             self._rough, self.rough_error = np.float32, float(np.finfo(np.float32).eps)
@@ -197,7 +216,7 @@ class PointGram(Gram):
 
     def block(self, rows: Ints, columns: Ints, rough: bool = False) -> Any:
         if self._cache is not None:
-            return self._cache.block(rows, columns)
+            return self._cache.block(rows, columns, rough)
         X = self._points
         return kernels.block(self._form, X, rows, X, columns, self._rough if rough else np.float64)
 

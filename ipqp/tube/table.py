@@ -33,8 +33,8 @@ class Table:
     """A problem's rows in standard form.
 
     `lines` is the table of `conditions` and `r` the power in its I(a). The limits are measured from
-    the intercept `shift`, so that a large constant in the targets costs no accuracy, and `spread` is
-    their typical size. The first of some identical rows carries all their costs; the rest, none.
+    the intercept `shift`, so that a large constant in the targets costs no accuracy, and `spread`
+    is their typical size. The first of some identical rows carries all their costs; the rest, none.
     """
 
     def __init__(self, gram: Gram, rows: Rows, loss: Loss) -> None:
@@ -96,7 +96,7 @@ class Table:
         return beta
 
     def within(self, budget: float, beta: Floats) -> Floats:
-        """Coefficients near `beta` whose sizes sum to at most `budget`, with the same offset'beta."""
+        """Coefficients near `beta` whose sizes sum to at most `budget`, and keep the equality."""
         size = abs(beta).sum()
         if size <= budget * (1 + SNAP):
             return beta

@@ -110,7 +110,7 @@ def test_coef_is_in_the_callers_units(k):
     X *= [1, 10, 100, 1000]
     model = SVC(kernel="linear", standardize=True, decision_function_shape="ovo").fit(X, y)
     values = model.decision_function(X).reshape(len(X), -1)
-    assert_allclose(values - values[0], (X - X[0]) @ model.coef_.T, atol=1e-9)
+    assert_allclose(values, X @ model.coef_.T + model.intercept_, atol=1e-9)
 
 
 def test_a_class_of_no_weight_is_never_predicted():

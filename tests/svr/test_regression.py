@@ -114,7 +114,16 @@ def read_only(array):
 
 @pytest.mark.parametrize(
     "form",
-    [np.ndarray.tolist, np.float32, np.int64, np.asfortranarray, read_only, pd.DataFrame, sp.coo_array, sp.csc_matrix],
+    [
+        np.ndarray.tolist,
+        np.float32,
+        np.int64,
+        np.asfortranarray,
+        read_only,
+        pd.DataFrame,
+        sp.coo_array,
+        sp.csc_matrix,
+    ],
 )
 def test_any_form_of_input_gives_the_same_fit(form):
     whole = np.round(X * 2)
@@ -253,7 +262,10 @@ def test_a_pickle_holds_plain_data_and_a_version():
     stored = pickle.dumps(model)
     np.testing.assert_array_equal(pickle.loads(stored).predict(NEW), model.predict(NEW))
     words = {word for _, word, _ in pickletools.genops(stored) if isinstance(word, str)}
-    assert {w for w in words if w.startswith(("ipqp", "svr", "numba"))} == {"svr.regression", "ipqp.tube.kernels"}
+    assert {w for w in words if w.startswith(("ipqp", "svr", "numba"))} == {
+        "svr.regression",
+        "ipqp.tube.kernels",
+    }
     model.format_version_ += 1
     with pytest.raises(ValueError, match="later release"):
         model.predict(NEW)

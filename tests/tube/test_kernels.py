@@ -84,7 +84,9 @@ def sources(X, kernel):
 @pytest.mark.parametrize("d", [4, 150])
 def test_every_source_gives_the_same_matrix(d):
     random, kernel, n = np.random.default_rng(0), tube.Kernel("rbf", 0.1), 300
-    X = (random.normal(size=(n, d)) * (random.random((n, d)) < 0.1 + 2 / d))[random.integers(n, size=n)]
+    X = (random.normal(size=(n, d)) * (random.random((n, d)) < 0.1 + 2 / d))[
+        random.integers(n, size=n)
+    ]
     K = reference(kernel, X, X)
     for gram in sources(X, kernel):
         assert_close(gram.diagonal, K.diagonal())
@@ -94,7 +96,9 @@ def test_every_source_gives_the_same_matrix(d):
             weights, part = random.normal(size=len(columns)), K[np.ix_(rows, columns)]
             for rough, tolerance in (False, 1e-12), (True, 1e-5):
                 assert_close(gram.block(rows, columns, rough), part, tolerance)
-                assert_close(gram.multiply(rows, columns, weights, rough), part @ weights, tolerance)
+                assert_close(
+                    gram.multiply(rows, columns, weights, rough), part @ weights, tolerance
+                )
             beta *= 1.5
             beta[columns] = weights
             assert_close(gram.product(beta), K @ beta)

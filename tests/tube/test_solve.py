@@ -32,7 +32,9 @@ def with_priors(n, m, seed=0):
     X, y = sample(n, seed=seed)
     random = np.random.default_rng(seed)
     points, truth = sample(2 * m, seed=seed + 1)
-    W = np.hstack([np.diag(random.choice([1.0, 2.5, -0.5], m)), np.diag(random.choice([0.0, -1.0], m))])
+    W = np.hstack(
+        [np.diag(random.choice([1.0, 2.5, -0.5], m)), np.diag(random.choice([0.0, -1.0], m))]
+    )
     cross, corner = W @ KERNEL.matrix(points, X), W @ KERNEL.matrix(points, points) @ W.T
     kind, centre = np.arange(m) % 5, W @ truth
     lower = np.where(kind == 0, -np.inf, centre - 0.05 * (kind == 4))
@@ -108,7 +110,9 @@ def test_any_start_gives_the_same_answer():
     gram, rows, _ = with_priors(400, 20)
     cold = tube.solve(gram, rows)
     for start in cold.beta, np.full(420, 50.0), np.r_[cold.beta[:400], np.zeros(20)]:
-        np.testing.assert_allclose(tube.solve(gram, rows, start=start).values, cold.values, atol=1e-6)
+        np.testing.assert_allclose(
+            tube.solve(gram, rows, start=start).values, cold.values, atol=1e-6
+        )
 
 
 def test_the_same_input_gives_the_same_bits():
