@@ -61,13 +61,14 @@ def query(
 def _margins(model: SVC, data: Training, pair: Pair, classes: Ints, Z: Any, values: Floats) -> Floats:
     """The margin 1 / |w| of two classes after each row of Z joins each, over its size before."""
     beta, points = model._last(data)[pair.places], tube.pick(data.X, pair.members)
-    square = beta @ pair.gram.product(beta)
+    labelled = tube.stored(pair.gram)
+    square = beta @ labelled.product(beta)
     added = model._rows(classes, np.ones(2), classes[0])
     problems = [tube.Rows.join(pair.rows, added.take([side])) for side in range(2)]
     squares, start = np.full((len(values), 2), square), np.append(beta, 0.0)
     for i, corner in enumerate(data.kernel.diagonal(Z)):
         cross = data.kernel.matrix(tube.pick(Z, np.array([i])), points)
-        gram = tube.BorderedGram(pair.gram, cross, np.array([[corner]]))
+        gram = tube.BorderedGram(labelled, cross, np.array([[corner]]))
         # A row that is beyond its margin already changes nothing.
         for side in np.flatnonzero((values[i] < added.lower) | (values[i] > added.upper)):
             try:

@@ -117,6 +117,8 @@ class Cascade(ClassifierMixin, Wrapper):
 
 def _unclear(values: Floats, bound: Any, k: int) -> pairs.Ints:
     """The rows at which no class is sure to win all its pairs, and so the vote."""
+    if k == 2:
+        return np.flatnonzero(~(abs(values) > bound))
     above, below = values > bound, values < -bound
     clear = np.zeros(len(values), bool)
     for i, own in enumerate(pairs.numbers(k)):

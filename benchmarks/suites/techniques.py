@@ -24,7 +24,7 @@ from .svr import Data, friedman
 QUADRATIC: dict[str, Any] = {"kernel": "poly", "degree": 2, "coef0": 1.0}
 LATE_SHARE = 0.03
 LEARNER: dict[str, Any] = {"C": 10.0, "gamma": 0.001}
-LABELS, CANDIDATES, SEEDS = 80, 60, 8  # Each step offers every rule the same random candidates.
+LABELS, CANDIDATES, SEEDS = 80, 60, 5  # Each step offers every rule the same random candidates.
 SHOWN = (20, 40, 60, 80)
 
 
@@ -126,7 +126,7 @@ def _active_learning(bench: Bench) -> None:
             mean, error = runs.mean(axis=0), runs.std(axis=0, ddof=1) / SEEDS**0.5
             ax.plot(labels, mean, color=colour, label=name, ls="--" if name == "random" else "-")
             ax.fill_between(labels, mean - error, mean + error, color=colour, alpha=0.15, lw=0)
-        ax.set(xlabel="labels used", ylabel="test accuracy", xlim=(2, LABELS), ylim=(0.6, 1))
+        ax.set(xlabel="labels used", ylabel="test accuracy", xlim=(2, LABELS), ylim=(0.5, 1))
         ax.set_title(f"Odd against even digits: mean and standard error of {SEEDS} runs")
         ax.grid(alpha=0.3)
         ax.legend(loc="lower right")

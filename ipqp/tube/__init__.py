@@ -8,7 +8,7 @@ from ipqp.tube.descent import descend, separated
 from ipqp.tube.expansion import Expansion, quadratic_through
 from ipqp.tube.factored import FactorGram
 from ipqp.tube.gram import BorderedGram, Gram, SumGram
-from ipqp.tube.groups import Groups
+from ipqp.tube.groups import Groups, stored
 from ipqp.tube.kernels import Kernel, as_points
 from ipqp.tube.mixture import solve_mixture
 from ipqp.tube.nystrom import NystromGram
@@ -46,6 +46,7 @@ __all__ = [
     "separated",
     "solve",
     "solve_mixture",
+    "stored",
     "term_matrix",
     "term_sum",
 ]

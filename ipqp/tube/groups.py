@@ -21,6 +21,14 @@ class _Stored(MatrixGram):
         self.definite, self.first_copy = source.definite, source.first_copy
 
 
+def stored(gram: Gram) -> Gram:
+    """The same matrix for many solves: held in full, if it is small enough."""
+    if gram.size > MOST_STORED or isinstance(gram, MatrixGram):
+        return gram
+    rows = np.arange(gram.size)
+    return _Stored(gram.block(rows, rows), gram)
+
+
 class Groups:
     """Makes the Gram matrix of any two `groups`, and computes a small group's own block once.
 
