@@ -2,9 +2,11 @@
 
 J(w), the optimum of `solve` for the kernel sum(w[m] K[m]), is convex on the simplex. Any feasible
 beta gives a plane below it: the dual objective, which is linear in w with slopes
--beta'K[m]beta / 2. Each step minimises the highest plane plus J's curvature at the best weights
-(Chapelle and Rakotomamonjy 2008). That is Newton's method where J is smooth, and a bundle method at
-its kinks.
+-beta'K[m]beta / 2. Each step minimises the highest plane plus J's curvature at the best weights.
+That is Newton's method (Chapelle and Rakotomamonjy 2008), and the planes stop it overshooting.
+
+J has kinks only where a weight is zero, for there K[m] beta is not unique. So the weights stay
+positive until the gap has closed, and those that are vanishing are then set to zero.
 """
 
 import warnings
@@ -25,7 +27,8 @@ MOST_STEPS = 200
 PATIENCE = 20  # Steps in a row that may fail to narrow the gap.
 INNER = 0.1  # The share of `tol` that each fit may use.
 RIDGE = 1e-8  # Of the diagonal, so that the curvature is finite.
-NEGLIGIBLE = 1e-12  # A weight below this is rounding.
+ROUNDING = 1e-12  # Relative, in J.
+KEPT, KEPT_PER_GAP = 0.3, 30.0  # A step keeps this share of each weight, or less near the optimum.
 STEP_ACCURACY = 1e-11
 
 
@@ -34,7 +37,12 @@ class _Trial(NamedTuple):
     fit: Solution
     values: Floats  # K[m] beta, a row for each kernel.
     slopes: Floats
-    doubt: float  # The fit's absolute duality gap.
+    dual: float
+
+    def error(self, floor: float) -> float:
+        """How far the objective is above a lower bound, relatively."""
+        objective = self.fit.objective
+        return max(objective - floor, 0.0) / objective if objective > 0 else 0.0
 
 
 def solve_mixture(
@@ -56,27 +64,40 @@ def solve_mixture(
     best, floor, least, waited = None, -np.inf, np.inf, 0
     for step in range(1, (max_iter or MOST_STEPS) + 1):
         trial = _try(grams, rows, weights, beta, INNER * tol)
-        dual = trial.fit.objective - trial.doubt
-        corners = np.vstack([corners, dual + trial.slopes - trial.slopes @ weights])
+        corners = np.vstack([corners, trial.dual + trial.slopes - trial.slopes @ weights])
         # Near the optimum J is flat to rounding, while its slopes still lead the way.
-        if best is None or dual <= best.fit.objective * (1 + NEGLIGIBLE):
+        if best is None or trial.dual <= best.fit.objective * (1 + ROUNDING):
             best, curvature = trial, _curvature(grams, rows, trial)
-        weights, shares = _step(best, corners - best.fit.objective, curvature)
-        floor = max(floor, corners[-1].min(), (shares @ corners).min())
-        objective, beta = best.fit.objective, best.fit.beta
-        gap = max(objective - floor, 0.0)
-        error = gap / objective if objective > 0 else 0.0
+        floor, beta = max(floor, corners[-1].min()), best.fit.beta
+        kept = min(KEPT, KEPT_PER_GAP * best.error(floor))
+        weights, shares = _step(best, corners - best.fit.objective, curvature, kept)
+        floor = max(floor, (shares @ corners).min())
+        error = best.error(floor)
         if verbose:
-            print(f"step {step}: objective {objective:.9g}, gap {error:.1e}")
+            print(f"step {step}: objective {best.fit.objective:.9g}, gap {error:.1e}")
         least, waited = min(least, error), 0 if error < least else waited + 1
         if error <= tol or waited == PATIENCE:
             break
 
     assert best is not None
-    limited, gap = step == max_iter and error > tol, gap / (objective + 1.0)
+    limited = step == max_iter and error > tol
+    if not limited:
+        best = _pruned(grams, rows, best, floor, max(tol, error))
+    gap = max(best.fit.objective - floor, 0.0) / (best.fit.objective + 1.0)
     if not gap <= max(WORST_KEPT, tol) and not limited:
         raise StallError(gap, best.fit.beta)
     return best.weights, best.fit._replace(gap=gap, iterations=step, converged=not limited)
+
+
+def _pruned(grams: Sequence[Gram], rows: Rows, best: _Trial, floor: float, tol: float) -> _Trial:
+    """The fit without the kernels whose weights are vanishing, if that is as good."""
+    steepest = best.slopes.min()
+    vanishing = (best.weights < tol**0.5) & (best.slopes - steepest > -steepest * best.weights)
+    if not vanishing.any() or vanishing.all():
+        return best
+    weights = np.where(vanishing, 0.0, best.weights)
+    trial = _try(grams, rows, weights / weights.sum(), best.fit.beta, INNER * tol)
+    return trial if trial.error(floor) <= tol else best
 
 
 def _try(
@@ -84,8 +105,8 @@ def _try(
 ) -> _Trial:
     fit = solve(SumGram(grams, weights), rows, start=start, tol=tol)
     values = np.array([gram.product(fit.beta) for gram in grams])
-    doubt = fit.gap * (abs(fit.objective) + 1.0)
-    return _Trial(weights, fit, values, -0.5 * times(values, fit.beta), doubt)
+    dual = fit.objective - fit.gap * (abs(fit.objective) + 1.0)
+    return _Trial(weights, fit, values, -0.5 * times(values, fit.beta), dual)
 
 
 def _curvature(grams: Sequence[Gram], rows: Rows, trial: _Trial) -> Floats:
@@ -104,7 +125,7 @@ def _curvature(grams: Sequence[Gram], rows: Rows, trial: _Trial) -> Floats:
     return (vectors * np.maximum(roots, 0.0)) @ vectors.T
 
 
-def _step(best: _Trial, corners: Floats, curvature: Floats) -> tuple[Floats, Floats]:
+def _step(best: _Trial, corners: Floats, curvature: Floats, kept: float) -> tuple[Floats, Floats]:
     """The next weights, and a mixture of the planes whose lowest corner bounds J from below."""
     count, m = corners.shape
     unit = abs(best.slopes).max() or 1.0
@@ -119,11 +140,11 @@ def _step(best: _Trial, corners: Floats, curvature: Floats) -> tuple[Floats, Flo
             -corners @ best.weights / unit,
             np.append(np.ones(m), 0.0)[None],
             np.zeros(1),
-            np.append(-best.weights, -np.inf),
+            np.append((kept - 1) * best.weights, -np.inf),
             eps_abs=STEP_ACCURACY,
             eps_rel=STEP_ACCURACY,
             polish=True,
         )
-    weights, shares = best.weights + result.x[:m], np.maximum(result.z, 0.0)
-    weights[weights < np.maximum(-result.z_box[:m], NEGLIGIBLE).clip(max=RIDGE)] = 0.0
+    weights = np.maximum(best.weights + result.x[:m], kept * best.weights)
+    shares = np.maximum(result.z, 0.0)
     return weights / weights.sum(), shares / shares.sum()

@@ -79,5 +79,7 @@ def test_bad_arguments_are_named():
         query(SVR(), X, SIGNAL, POOL)
     with pytest.raises(ValueError, match="features"):
         query(SVC(), X, Y, POOL[:, :2])
+    with pytest.raises(ValueError, match="rank"):
+        query(SVC(rank=5), X, Y, POOL, "maxmin")
     with pytest.raises(ValueError, match="precomputed"):
         query(SVC(kernel="precomputed"), rbf_kernel(X), Y, rbf_kernel(POOL, X), "ratio")

@@ -68,10 +68,32 @@ def test_weighted_fits_agree_with_scikit_learn(seed, k, n, C):
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), **CLOSE)
 
 
-def test_a_fit_that_needs_working_sets_agrees():
-    X, y = blobs(2, n=2500)
-    ours, theirs = SVC().fit(X, y), svm.SVC(tol=1e-8).fit(X, y)
+@pytest.mark.parametrize(
+    ("k", "n", "d", "kernel"),
+    [
+        (2, 2500, 4, "rbf"),
+        (3, 1200, 4, "rbf"),
+        (5, 1500, 4, "rbf"),
+        (3, 600, 300, "rbf"),
+        (2, 1500, 4, "linear"),
+        (3, 1500, 4, "linear"),
+    ],
+)
+def test_fits_that_need_working_sets_agree(k, n, d, kernel):
+    X, y = blobs(k, n, d)
+    X[-20:], y[-20:] = X[:20], y[:20]
+    settings = {"kernel": kernel, "C": 0.5, "decision_function_shape": "ovo"}
+    ours, theirs = SVC(**settings).fit(X, y), svm.SVC(tol=1e-8, **settings).fit(X, y)
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), **CLOSE)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_a_high_rank_is_near_the_exact_fit(k):
+    X, y = blobs(k, n=400, d=2)
+    settings = {"decision_function_shape": "ovo"}
+    ours, theirs = SVC(rank=150, random_state=0, **settings), svm.SVC(tol=1e-8, **settings)
+    values = [model.fit(X, y).decision_function(X) for model in (ours, theirs)]
+    assert_allclose(*values, atol=1e-3)
 
 
 def test_tied_votes_go_as_in_scikit_learn():

@@ -41,6 +41,15 @@ def objectives(model, X, y):
     return squares @ model.kernel_weights_ / 2 + loss, dual
 
 
+def optimum(model, X, y):
+    """By Clarabel, from the dual as a cone program."""
+    beta, spectra = cp.Variable(len(y)), map(np.linalg.eigh, matrices(model.kernels, X))
+    roots = [V[:, w > 1e-11] * np.sqrt(w[w > 1e-11]) for w, V in spectra]
+    largest = cp.max(cp.hstack([cp.norm(root.T @ beta) for root in roots]))
+    dual = cp.Maximize(y @ beta - model.epsilon * cp.norm1(beta) - cp.square(largest) / 2)
+    return cp.Problem(dual, [cp.sum(beta) == 0, cp.abs(beta) <= model.C]).solve(solver="CLARABEL")
+
+
 @pytest.mark.parametrize("kernels", [EACH, MIXED, LINEAR], ids=["each", "mixed", "linear"])
 @pytest.mark.parametrize("rounded", [False, True])
 def test_the_objective_is_the_cone_programs(kernels, rounded):
@@ -48,12 +57,7 @@ def test_the_objective_is_the_cone_programs(kernels, rounded):
     if rounded:  # Ties put kinks in the objective.
         X, y = X.round(), y.round()
     model = MultipleKernelSVR(kernels, C=0.5).fit(X, y)
-    beta = cp.Variable(len(y))
-    roots = [V * np.sqrt(w.clip(0)) for w, V in map(np.linalg.eigh, matrices(kernels, X))]
-    largest = cp.max(cp.hstack([cp.sum_squares(root.T @ beta) for root in roots]))
-    dual = cp.Maximize(y @ beta - 0.1 * cp.norm1(beta) - largest / 2)
-    best = cp.Problem(dual, [cp.sum(beta) == 0, cp.abs(beta) <= 0.5]).solve(solver="CLARABEL")
-    assert objectives(model, X, y)[0] == pytest.approx(best, rel=1e-6)
+    assert objectives(model, X, y)[0] == pytest.approx(optimum(model, X, y), rel=1e-6)
     assert model.duality_gap_ <= 1e-8
 
 
@@ -68,6 +72,17 @@ def test_the_gap_closes(seed, n, C, kernels):
     assert abs(primal - dual) <= 1e-4 * primal
     assert model.kernel_weights_.min() >= 0
     assert model.kernel_weights_.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("C", [1.0, 1000.0])
+def test_the_gap_closes_where_many_weights_vanish(kernel, C):
+    X = np.random.default_rng(0).normal(size=(60, 20)).round()
+    y = (np.sin(2 * X[:, 0]) + X[:, 1]).round()
+    kernels = [{"kernel": kernel, "features": [j], "gamma": 0.5} for j in range(20)]
+    model = MultipleKernelSVR(kernels, C=C, epsilon=0.0).fit(X, y)
+    assert model.duality_gap_ <= 1e-8
+    assert objectives(model, X, y)[0] == pytest.approx(optimum(model, X, y), rel=1e-5)
 
 
 def test_kernels_on_noise_get_no_weight():

@@ -25,6 +25,10 @@ def wave(n, seed=0):
         (150, {"kernel": "linear"}),
         (150, {"kernel": "poly", "degree": 2, "coef0": 1.0, "nu": 0.8}),
         (1500, {"nu": 0.3}),
+        (2500, {"nu": 0.02}),
+        (600, {"nu": 0.95, "C": 0.01}),
+        (600, {"nu": 1.0}),
+        (1000, {"kernel": "linear", "C": 0.1}),
     ],
     ids=str,
 )
@@ -53,6 +57,20 @@ def test_it_is_the_svr_with_its_own_epsilon():
     X, y = wave(200)
     model = NuSVR(nu=0.4).fit(X, y)
     assert_allclose(model.predict(X), SVR(epsilon=model.epsilon_).fit(X, y).predict(X), atol=1e-6)
+
+
+def test_a_high_rank_is_near_the_exact_fit():
+    X, y = wave(600)
+    ours, theirs = NuSVR(rank=100, random_state=0), svm.NuSVR(tol=1e-8)
+    values = [model.fit(X[:, :1], y).predict(X[:, :1]) for model in (ours, theirs)]
+    assert_allclose(*values, atol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_the_units_of_y_do_not_matter(unit):
+    X, y = wave(400)
+    scaled = NuSVR(C=unit).fit(X, unit * y).predict(X) / unit
+    assert_allclose(scaled, NuSVR().fit(X, y).predict(X), atol=1e-6)
 
 
 def test_a_path_has_the_cold_fits():

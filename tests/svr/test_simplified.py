@@ -45,6 +45,13 @@ def test_closed_forms_have_the_same_outputs(model, y, size):
     assert small.score(X, y) == pytest.approx(model.score(X, y))
 
 
+def test_a_model_that_is_shorter_than_its_closed_form_is_kept():
+    model = SVC(kernel="poly", degree=2).fit(X[:20], np.arange(20) % 5)
+    small = simplify(model)
+    assert (small.n_vectors_, small.error_bound_) == (len(model.support_), 0)
+    assert not errors(small, model).any()
+
+
 def test_the_closed_form_survives_constant_columns_sparsity_and_frames():
     wide = np.column_stack([X, np.zeros((len(X), 40))])
     for data in (wide, sp.csr_array(wide), pd.DataFrame(wide).add_prefix("x")):
@@ -59,6 +66,7 @@ def test_the_closed_form_survives_constant_columns_sparsity_and_frames():
     [
         SVR(C=100.0, standardize=True),
         SVR(kernel="laplacian"),
+        SVR(rank=60, random_state=0),
         SVR(kernel="poly", coef0=1.0),
         SVR(kernel="poly", degree=2, coef0=1.0),
         SVR(kernel=lambda A, B: 3 * rbf_kernel(A, B)),
