@@ -58,7 +58,9 @@ def query(
     return np.lexsort([abs(values), -least])
 
 
-def _margins(model: SVC, data: Training, pair: Pair, classes: Ints, Z: Any, values: Floats) -> Floats:
+def _margins(
+    model: SVC, data: Training, pair: Pair, classes: Ints, Z: Any, values: Floats
+) -> Floats:
     """The margin 1 / |w| of two classes after each row of Z joins each, over its size before."""
     beta, points = model._last(data)[pair.places], tube.pick(data.X, pair.members)
     labelled = tube.stored(pair.gram)

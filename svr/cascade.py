@@ -81,7 +81,9 @@ class Cascade(ClassifierMixin, Wrapper):
         unclear = _unclear(values, reduced.bound(Z), k)
         for share in BOUND_SHARES:
             if factor is not None and len(unclear) and (size := int(share * len(factor))):
-                work += len(unclear) * (BOUND_COST[0] + size * (BOUND_COST[1] + size / BOUND_COST[2]))
+                work += len(unclear) * (
+                    BOUND_COST[0] + size * (BOUND_COST[1] + size / BOUND_COST[2])
+                )
                 bound = reduced.bound(tube.pick(Z, unclear), factor[:size, :size])
                 unclear = unclear[_unclear(values[unclear], bound, k)]
         return values, unclear, work

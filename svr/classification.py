@@ -181,15 +181,11 @@ class SVC(ClassifierMixin, KernelMachine):
             solution = self._solve(pair.gram, pair.rows, start=coef[pair.places] if warm else None)
             coef[pair.places] = solution.beta
             outcomes.append((solution.intercept, solution.gap, solution.iterations))
-            if self._compressed(data):
+            if solution.weights is not None:
                 weights.append(solution.weights)
         intercepts, gaps, iterations = np.array(outcomes).T
         fit = Fit(coef, intercepts.copy(), float(gaps.max()), iterations.astype(np.int32))
         return fit._replace(weights=np.array(weights)) if weights else fit
-
-    def _compressed(self, data: Training) -> bool:
-        """Whether predictions come from a factor's weights, and not from the support vectors."""
-        return isinstance(data.gram, tube.FactorGram)
 
     def _store(self, data: Training, fit: Fit) -> None:
         super()._store(data, fit)
@@ -199,12 +195,10 @@ class SVC(ClassifierMixin, KernelMachine):
         self.support_, self.dual_coef_ = self.support_[order], self.dual_coef_[:, order]
         if not self._precomputed:
             self.support_vectors_ = tube.pick(self.support_vectors_, order)
-        if self._compressed(data):
+        if isinstance(data.gram, tube.FactorGram):  # It predicts from the factor's weights.
             return
-        if self._precomputed:
-            self._centres_ = self.support_
-        else:
-            self._centres_ = self.support_vectors_ if data.scale is None else data.X[used[order]]
+        same = data.scale is None and not self._precomputed
+        self._centres_: Any = self.support_vectors_ if same else self._centres_[order]
         self._coef_ = np.ascontiguousarray(self.dual_coef_.T)
         if len(self.classes_) > 2:
             self._kernel_ = OneAgainstOne(data.kernel, self.n_support_)

@@ -48,6 +48,8 @@ def compress(gram: tube.FactorGram, coef: Floats, weights: Floats | None) -> tup
         weights = np.array([gram.weights(beta) for beta in coef])
     if isinstance(gram, tube.NystromGram):
         return gram.landmarks, np.ascontiguousarray(gram.coefficients(weights.T))
+    if len(weights) > weights.shape[1]:  # The pairs of many classes.
+        return np.eye(weights.shape[1]), np.ascontiguousarray(weights.T)
     return weights, np.eye(len(weights))
 
 

@@ -147,9 +147,7 @@ class MultipleKernelSVR(Regressor):
         rows = tube.Rows.of(data.y - self.epsilon, data.y + self.epsilon, self.C * data.weight)
         kernels = cast(tube.SumGram, data.gram)
         self.kernel_weights_, solution = tube.solve_mixture(kernels, rows, **self._settings())
-        self._noted(solution)
-        intercept = np.array([solution.intercept])
-        return Fit(solution.beta[None], intercept, solution.gap, solution.iterations)
+        return Fit.of(self._noted(solution))
 
     def _store(self, data: Training, fit: Fit) -> None:
         self.kernel_scales_ = np.array([part.factor for part in data.kernel.parts])

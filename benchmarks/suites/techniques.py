@@ -65,7 +65,7 @@ def _reduced_sets(bench: Bench) -> Iterator[list[Any]]:
                 ]
 
 
-def _late_flights() -> Data:
+def _late_flights() -> tuple[Floats, Any]:
     X, delay = datasets.standardised("flights", 40_000)
     return X, delay > np.quantile(delay, 1 - LATE_SHARE)
 
@@ -149,7 +149,13 @@ def _refits(bench: Bench) -> Iterator[list[Any]]:
             arguments = X[:known], y[:known], X[-CANDIDATES:]
             warm, ours = _timed(bench, query, SVC(**LEARNER), *arguments, "maxmin")
             cold, theirs = _timed(bench, _cold_maxmin, *arguments)
-            yield [known, duration(warm), duration(cold), f"{cold / warm:.1f}x", ours[0] == theirs[0]]
+            yield [
+                known,
+                duration(warm),
+                duration(cold),
+                f"{cold / warm:.1f}x",
+                ours[0] == theirs[0],
+            ]
 
 
 def _kernel_weights(bench: Bench) -> Iterator[list[Any]]:

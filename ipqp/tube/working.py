@@ -18,6 +18,7 @@ from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
 INDEFINITE = 1e-5  # A negative eigenvalue smaller than this share of the norm counts as rounding.
 SLIGHT = 1e-5  # An excess, relative to the spread of the limits.
 NEGLIGIBLE = 1e-6  # Of the largest weight in a certificate.
+DUST = 1e-12  # Of a budget.
 
 
 class Outcome(NamedTuple):
@@ -161,5 +162,9 @@ def solve(
         return Outcome(beta, 0.0, 0.0, spent + result.iterations)
     others[rows] = _beta(result.x)
     widening = max(float(result.z.sum()), 0.0)
+    if budget is not None and widening:
+        # Rounding in the budget would leave one row free, and so pin a wall of the tube to it.
+        for stop in (0.0, *SIGNS * table.lines[CAPS]):
+            others = np.where(abs(others - stop) < DUST * budget, stop, others)
     snap(table.lines, others)
     return Outcome(others, float(result.y.sum()), widening, spent + result.iterations)

@@ -8,7 +8,7 @@ import ipqp
 from benchmarks import families, planted, public
 from benchmarks.check import judge
 from benchmarks.cli import main
-from benchmarks.suites import sparse
+from benchmarks.suites import estimators, sparse
 
 PUBLIC = [
     *(
@@ -75,3 +75,16 @@ def test_the_stress_suite_counts_every_problem(tmp_path):
     rows = json.loads((tmp_path / "stress.json").read_text())["sections"][-1]["rows"]
     assert [(row["solver"], row["right"], row["crash"]) for row in rows[:1]] == [("ipqp", 8, 0)]
     assert [row["solver"] for row in rows[1:] if row["right"]] == ["PIQP", "Clarabel"]
+
+
+def test_the_estimators_judges_pass_exact_fits_and_fail_others():
+    X, y = estimators.clusters(150, 3)
+    for task, judge_fit in (
+        (estimators.Task("SVC", X, y, 1.0), estimators.judge_classes),
+        (estimators.Task("SVC", X, y % 2, 1.0), estimators.judge_classes),
+        (estimators.Task("NuSVR", X, X[:, 0] * y, 1.0), estimators.judge_nu),
+    ):
+        ours = estimators.CONTENDERS[0]
+        model = ours.read(task, ours.prepare(task)())
+        assert judge_fit(task, model).ok
+        assert not judge_fit(task, model._replace(intercept=model.intercept + 0.01)).ok

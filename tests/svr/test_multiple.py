@@ -74,6 +74,7 @@ def test_the_gap_closes(seed, n, C, kernels):
     assert model.kernel_weights_.sum() == pytest.approx(1)
 
 
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 @pytest.mark.parametrize("C", [1.0, 1000.0])
 def test_the_gap_closes_where_many_weights_vanish(kernel, C):

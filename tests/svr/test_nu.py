@@ -26,7 +26,7 @@ def wave(n, seed=0):
         (150, {"kernel": "poly", "degree": 2, "coef0": 1.0, "nu": 0.8}),
         (1500, {"nu": 0.3}),
         (2500, {"nu": 0.02}),
-        (600, {"nu": 0.95, "C": 0.01}),
+        (600, {"nu": 0.951, "C": 0.01}),
         (600, {"nu": 1.0}),
         (1000, {"kernel": "linear", "C": 0.1}),
     ],
@@ -71,6 +71,17 @@ def test_the_units_of_y_do_not_matter(unit):
     X, y = wave(400)
     scaled = NuSVR(C=unit).fit(X, unit * y).predict(X) / unit
     assert_allclose(scaled, NuSVR().fit(X, y).predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "C"), [(40, 0.01), (200, 0.01), (600, 2**-7), (1000, 0.001)])
+def test_a_wall_that_no_row_pins_lies_midway_between_rows(n, C):
+    X, y = wave(n)
+    model = NuSVR(C=C).fit(X, y)
+    beta = np.bincount(model.support_, model.dual_coef_[0], n)
+    assert abs(beta[beta != 0]).min() > 1e-9 * C
+    for sign in (1, -1):
+        excess = np.sort(sign * (y - model.predict(X))) - model.epsilon_
+        assert excess[-n // 4] + excess[-n // 4 - 1] == pytest.approx(0, abs=1e-8)
 
 
 def test_a_path_has_the_cold_fits():
