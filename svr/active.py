@@ -43,7 +43,7 @@ def query(
     Z = model._scaled(model._validated(pool))
     values, k = model._evaluate(Z), len(model.classes_)
 
-    leaders = np.sort(np.argsort(-model._scores(values), axis=1, kind="stable")[:, :2], axis=1)
+    leaders = np.sort(np.argsort(-pairs.scores(values, k), axis=1, kind="stable")[:, :2], axis=1)
     values = values[np.arange(len(values)), pairs.numbers(k)[leaders[:, 0], leaders[:, 1] - 1]]
     if strategy == "simple":
         return np.argsort(abs(values), kind="stable")

@@ -9,12 +9,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import assert_all_finite
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import _ovr_decision_function, check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets
 
 from ipqp import tube
 from svr.base import Fit, KernelMachine, Training
-from svr.kernels import Floats, count
-from svr.pairs import Ints, OneAgainstOne
+from svr.kernels import BLOCK_ENTRIES, Floats, count
+from svr.pairs import Ints, OneAgainstOne, scores
 
 
 class Pair(NamedTuple):
@@ -103,25 +103,27 @@ class SVC(ClassifierMixin, KernelMachine):
         With more, "ovo" gives a column for each pair, positive for its first class. "ovr" gives
         each class its votes, plus less than a third of a vote for its confidence.
         """
-        values = self._decision(X)
-        if len(self.classes_) == 2:
+        values, k = self._decision(X), len(self.classes_)
+        if k == 2:
             return values[:, 0]
-        return values if self.decision_function_shape == "ovo" else self._scores(values)
+        return values if self.decision_function_shape == "ovo" else scores(values, k)
 
     def predict(self, X: Any) -> Any:
         """The class that wins the most pairs at each row of X."""
-        return self._labels(self._decision(X))
+        Z = self._scaled(self._validated(X))
+        parts = -(-count(Z) * len(self._intercept_) // BLOCK_ENTRIES)  # Many classes, many pairs.
+        if parts <= 1:
+            return self._labels(self._evaluate(Z))
+        blocks = np.array_split(np.arange(count(Z)), min(parts, count(Z)))
+        return np.concatenate([self._labels(self._evaluate(tube.pick(Z, b))) for b in blocks])
 
     def _labels(self, values: Floats) -> Any:
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if len(self.classes_) == 2:
             return self.classes_[(values[:, 0] >= 0).astype(np.intp)]
-        scores = self._scores(values)
-        return self.classes_[(scores if self.break_ties else np.rint(scores)).argmax(axis=1)]
-
-    def _scores(self, values: Floats) -> Floats:
-        return _ovr_decision_function(values <= 0, -values, len(self.classes_))
+        votes = scores(values, len(self.classes_))
+        return self.classes_[(votes if self.break_ties else np.rint(votes)).argmax(axis=1)]
 
     def _targets(self, y: Any, weight: Floats) -> tuple[Any, Floats]:
         # Class weights go on the costs, not here: they must not move gamma="scale".

@@ -23,6 +23,16 @@ def numbers(k: int) -> Ints:
     return (table + table.T)[~np.eye(k, dtype=bool)].reshape(k, k - 1)
 
 
+def scores(values: Floats, k: int) -> Floats:
+    """Each class's votes, plus less than a third of a vote for the sum of its margins."""
+    by_pair, out = np.ascontiguousarray(values.T), np.empty((k, len(values)))
+    for i, own in enumerate(numbers(k)):
+        second, first = by_pair[own[:i]], by_pair[own[i:]]
+        lead = first.sum(axis=0) - second.sum(axis=0)
+        out[i] = (first > 0).sum(axis=0) + (second <= 0).sum(axis=0) + lead / (3 * (abs(lead) + 1))
+    return out.T
+
+
 class OneAgainstOne(NamedTuple):
     """A kernel on centres that are sorted by class. Class i has `counts[i]` of them."""
 

@@ -1,5 +1,7 @@
 """SVC is scikit-learn's, in every attribute and sign."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -94,6 +96,18 @@ def test_a_high_rank_is_near_the_exact_fit(k):
     ours, theirs = SVC(rank=150, random_state=0, **settings), svm.SVC(tol=1e-8, **settings)
     values = [model.fit(X, y).decision_function(X) for model in (ours, theirs)]
     assert_allclose(*values, atol=1e-3)
+
+
+def test_many_classes_are_predicted_in_bounded_memory():
+    X, y = blobs(20, n=100)
+    ours, theirs = SVC(C=10.0).fit(X, y), svm.SVC(C=10.0, tol=1e-10).fit(X, y)
+    many = np.tile(X, (1000, 1))
+    tracemalloc.start()
+    labels = ours.predict(many)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(labels, np.tile(theirs.predict(X), 1000))
+    assert peak < 8 * len(many) * len(ours.intercept_) / 2
 
 
 def test_tied_votes_go_as_in_scikit_learn():
