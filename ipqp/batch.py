@@ -83,11 +83,11 @@ def _opaque(value: Any) -> bool:
 def _length(name: str, problem: dict[str, Any]) -> int | None:
     """The length that one problem's matrices imply for a vector."""
     if owner := {"b": "A", "h": "G", "h_lower": "G"}.get(name):
-        shape = np.shape(problem.get(owner))
+        shape = np.shape(problem.get(owner, ()))
         return shape[0] if len(shape) == 2 else 1
     if problem.get("P") is not None:
         return len(arguments.square("P", problem["P"]).diagonal)
-    shapes = (np.shape(problem.get(owner)) for owner in "GA")
+    shapes = (np.shape(problem.get(owner, ())) for owner in "GA")
     return next((shape[1] for shape in shapes if len(shape) == 2), None)
 
 
@@ -187,7 +187,7 @@ class _Batch:
         if "P" in varied:
             stacks["diagonal"], grades = np.empty((self.size, n)), np.empty(self.size, np.int64)
             arrays.survey_squares[None](stacks["P"], stacks["diagonal"], grades)
-            if len(suspects := np.flatnonzero(grades)):
+            if len(suspects := np.flatnonzero(grades).tolist()):
                 stacks["P"] = stacks["P"].copy()
             for i in suspects:
                 stacks["P"][i] = self.member(i).P.matrix

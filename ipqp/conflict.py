@@ -47,7 +47,7 @@ class _Search(NamedTuple):
 
 def thin(proof: Proof, x: Floats, steps: float) -> None:
     """Overwrite `proof.w` with sparser weights. The search starts at x, and has about `steps`."""
-    n, key = len(x), type(proof.C)
+    n, key = len(x), isinstance(proof.C, Csr)
     steps = int(min(max(steps, FEWEST_STEPS), MOST_STEPS))
     room = min(steps + SLICE, n) + 1
     arrays = (np.empty(shape) for shape in ((room, room), (3, room), (2, n)))
@@ -63,7 +63,7 @@ def thin(proof: Proof, x: Floats, steps: float) -> None:
 
 
 def _bulk(w: Floats, n: int) -> int:
-    return np.count_nonzero(w[:n]) + ROW_BULK * np.count_nonzero(w[n:])
+    return int(np.count_nonzero(w[:n]) + ROW_BULK * np.count_nonzero(w[n:]))
 
 
 @kernel
@@ -222,10 +222,11 @@ def _shed(proof: Proof, n: int, rows: Ints) -> None:
         values, columns = row(proof.C, k - n)
         cost = -w[k] * _limit(proof, k, w[k])
         for t in range(len(values)):
-            j = np.int64(column(columns, t))
+            j = column(columns, t)
             after = _plus(w[j], w[k] * values[t])
             cost += after * _limit(proof, j, after) - w[j] * _limit(proof, j, w[j])
         if cost < spare:
             for t in range(len(values)):
-                w[column(columns, t)] = _plus(w[column(columns, t)], w[k] * values[t])
+                j = column(columns, t)
+                w[j] = _plus(w[j], w[k] * values[t])
             w[k], spare = 0.0, spare - cost
