@@ -27,6 +27,7 @@ FINE_GOAL = 3e-6  # From here it takes one.
 BASIN = 0.01  # From further than this, it is no quicker than from a cold start.
 # The effort that halving the violation may take: in factorizations in the basin, else in solves.
 BASIN_PATIENCE, PATIENCE = 2.0, 4.0
+WIDEST_REACH = 3e5  # Coefficients that move a value this far are beyond float32.
 OVERSHOOT = 0.8  # A part is solved to this share of the goal, so that the whole then meets it.
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 768, 1 << TAG_BITS
@@ -40,6 +41,8 @@ LAPS, DROPS, FEW_ROWS_LAPS = (4, 16), (0.15, 0.03), 100
 IDLE = 0.5  # A row is idle if it is this share of the worst violation away from moving.
 BUSY_SHARE = 0.7  # Idle rows are set aside when the others are fewer than this share ...
 ASIDE_DROP = 0.2  # ... until the violation has fallen to this share.
+# Screening that gave up starts again, so many times, if the idle rows have become this much worse.
+MOST_REVIVALS, WOKEN = 8, 2.0
 MEMORY_GROWTH = 1.2  # Memory is checked each time that the free rows have grown by this factor.
 
 LEAST_OFFSET = 1e-6  # A smaller one is taken as zero. The exact solve makes up the difference.
@@ -63,7 +66,7 @@ class _Screen:
         self.effort = 0.0  # Rough nanoseconds.
         self.record, self.record_effort = math.inf, 0.0  # When the violation last halved.
         self.free = self.most_free = 0
-        self.exhausted = False
+        self.exhausted, self.worst, self.revivals = False, math.inf, MOST_REVIVALS
 
     @functools.cached_property
     def random(self) -> np.random.Generator:
@@ -87,6 +90,7 @@ class _Screen:
             _, worst, self.free = violations(self.lines, self.r, rows, beta, values, np.nan, wants)
             if not worst > goal:
                 return
+            self.worst = worst
             busy = wants[EITHER] > -IDLE * worst
             count = np.count_nonzero(busy)
             if self.gives_up(worst, count):
@@ -98,6 +102,11 @@ class _Screen:
                 values[busy] = part
                 values[idle] += self.change(rows[idle], inner, beta[inner] - before)
                 moved = np.flatnonzero(is_free(wants, beta[rows]))
+                if self.exhausted and self.revivals:
+                    after = violations(self.lines, self.r, rows, beta, values, np.nan, wants)[1]
+                    if after > WOKEN * self.worst:
+                        self.exhausted, self.record = False, math.inf
+                        self.revivals -= 1
             else:
                 whole = len(rows) <= LARGEST_BLOCK
                 tolerance = max(OVERSHOOT * goal, DROPS[whole] * worst)
@@ -220,6 +229,8 @@ def screen(
     gram: Gram, table: Table, beta: Floats, budget: float | None, widening: float
 ) -> tuple[Floats, float]:
     """Feasible coefficients nearer the optimum than `beta`, and the budget's multiplier."""
+    if abs(beta).max() * gram.diagonal.mean() > WIDEST_REACH * table.spread:
+        return beta, widening
     if budget is None:
         run = _Screen(gram, table, 0.0, beta)
     else:
