@@ -5,6 +5,7 @@ This interface is provisional: it may change between releases.
 
 from ipqp.tube.derivatives import Terms, differentiable, term_matrix, term_sum
 from ipqp.tube.descent import descend, separated
+from ipqp.tube.driver import solve
 from ipqp.tube.expansion import Expansion, quadratic_through
 from ipqp.tube.factored import FactorGram
 from ipqp.tube.gram import BorderedGram, Gram, SumGram
@@ -14,7 +15,6 @@ from ipqp.tube.mixture import solve_mixture
 from ipqp.tube.nystrom import NystromGram
 from ipqp.tube.problem import ConflictError, Loss, Rows, Solution, StallError
 from ipqp.tube.reduced import Reduced, Reducer
-from ipqp.tube.rounds import solve
 from ipqp.tube.sources import FunctionGram, MatrixGram, PointGram, call_kernel, pick
 
 __all__ = [

@@ -28,6 +28,7 @@ FAR = 1e15  # Stands for infinity, which has no room for a tag. Its square is a 
 FLAT = 1e-6  # The least curvature of a pair, relative to its first row: float32 sees no less.
 OFF_CENTRE = 64  # Tags cost half the digits, so slopes are kept within this many violations of 0.
 CHECK_EVERY = 8  # Steps between tests for convergence, each of which costs a pass.
+LEAP = 16.0  # The most that a line search's bracket shrinks by in one bisection.
 MOST_TRIALS, ENOUGH = 24, 0.2  # A line search ends when this share of the slope is left.
 
 
@@ -57,7 +58,10 @@ def _stiffen(table: Floats, r: float, moves: Any, slope: float, bend: float, ste
             short, ahead = t, left
         else:
             long, behind = t, left
-        t = short + (long - short) * (0.5 if trial % 2 else ahead / (ahead - behind))
+        if trial % 2:  # A steep power can leave the answer decades below `long`.
+            t = max((short * long) ** 0.5, long / LEAP)
+        else:
+            t = short + (long - short) * ahead / (ahead - behind)
     return short
 
 

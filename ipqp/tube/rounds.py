@@ -7,20 +7,16 @@ import numpy as np
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube import working
 from ipqp.tube.conditions import EITHER, OFFSET, is_free, measure, midpoint, violations
-from ipqp.tube.gram import Gram
-from ipqp.tube.problem import Loss, Rows, Solution, StallError
+from ipqp.tube.gram import EPS, Gram
 from ipqp.tube.screening import screen
 from ipqp.tube.table import CAPS, LIMITS, SIGNS, Table
 
-TOL = 1e-8
-WORST_KEPT = 1e-4  # The widest relative gap of a fit that rounding has stopped.
-HARDNESS = 100.0  # ... and a hard row's excess counts this many times against that.
 MOST_ROUNDS = 200
 MOST_STALLS = 2  # Rounds in a row that bring no new row, and leave over GAIN of the gap.
 GAIN = 0.3
 ROUND_ITERATIONS = 200
 MARGIN, TIGHTENING = 0.1, 0.01  # The solver's tolerance over `tol`, and its change at a stall.
-PROBE = 400  # Rows on which a kernel is first tested for definiteness.
+LOST = 0.01  # Rounding of this share of the spread, in the values, leaves nothing to gain.
 SMALL = 256  # Up to this many rows are all in the working set.
 SPARE, SPARE_SHARE = 32, 0.1  # Rows beyond the free and the violated ones in a working set.
 NEWCOMERS = 400  # Violated rows join up to this many at a time, or as many as are free.
@@ -41,64 +37,7 @@ class State(NamedTuple):
     weights: Floats | None = None
 
 
-def solve(
-    gram: Gram,
-    rows: Rows,
-    *,
-    loss: Loss = Loss(),  # noqa: B008
-    budget: float | None = None,
-    start: Floats | None = None,
-    tol: float = TOL,
-    max_iter: int | None = None,
-    verbose: bool = False,
-) -> Solution:
-    """Minimise |g|^2 / 2 plus the rows' costs, over f = g + b with g in the kernel's space.
-
-    The dual, which is what is solved, has beta = alpha - alpha* and the Gram matrix K::
-
-        min  beta'K beta / 2 - lower'alpha + upper'alpha* + the loss's terms
-        s.t. offset'beta = 0,  0 <= alpha <= cost_lower,  0 <= alpha* <= cost_upper
-
-    `budget` adds sum(alpha + alpha*) <= budget. `start` is any guess at beta. `tol` bounds the
-    duality gap over all rows, relative to the objective, and `max_iter` the solver's iterations.
-
-    Raises `ConflictError` if hard rows conflict, `StallError` if rounding stops the solve far from
-    the optimum, `ValueError` for an indefinite K, and `MemoryError` if too many rows are free.
-    """
-    if not tol > 0 or (budget is not None and not 0 < budget < np.inf):
-        raise ValueError(f"tol and budget must be positive, not {tol} and {budget}")
-    if not np.isfinite(gram.diagonal).all():
-        raise ValueError("the kernel's values overflow. Scale the features, or lower the degree.")
-    table = Table(gram, rows, loss)
-    live = table.live
-    if not len(live):
-        beta = np.zeros(gram.size)
-        return Solution(beta, 0.0, beta.copy(), 0.0, 0.0, 0, 0.0, True, gram.weights(beta))
-    if not gram.definite:
-        probe = live[:: -(-len(live) // PROBE)]
-        working.require_definite(gram.block(probe, probe))
-
-    iterate = getattr(type(gram), "iterate", _iterate)  # A factored Gram has rounds of its own.
-    best, iterations = iterate(gram, table, table.adopt(start), budget, tol, max_iter, verbose)
-    limited = max_iter is not None and iterations >= max_iter
-    error = relative_error(best, table, HARDNESS)
-    if not error <= max(WORST_KEPT, HARDNESS * tol) and not limited:
-        raise StallError(error, table.split(best.beta))
-    intercept = best.intercept + table.shift
-    return Solution(
-        table.split(best.beta),
-        intercept,
-        best.values + intercept * table.lines[OFFSET],
-        best.gap / (abs(best.objective) + 1.0),
-        best.objective,
-        iterations,
-        best.widening,
-        not limited or relative_error(best, table) <= tol,
-        best.weights,
-    )
-
-
-def _iterate(
+def iterate(
     gram: Gram,
     table: Table,
     beta: Floats,
@@ -134,6 +73,8 @@ def _iterate(
         if best is None or error < least:
             best, least = state, error
         if error <= tol or iterations >= (max_iter or np.inf):
+            break
+        if EPS * abs(beta * gram.diagonal).max() > LOST * table.spread:
             break
         violation = state.wants[EITHER]
         outside = np.count_nonzero(violation > violation[rows].max(initial=0.0))

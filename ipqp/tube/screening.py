@@ -26,7 +26,7 @@ GOAL = 5e-4  # From here the exact solve takes a few factorizations.
 FINE_GOAL = 3e-6  # From here it takes one.
 BASIN = 0.01  # From further than this, it is no quicker than from a cold start.
 # The effort that halving the violation may take: in factorizations in the basin, else in solves.
-BASIN_PATIENCE, PATIENCE = 2.0, 4.0
+BASIN_PATIENCE, PATIENCE = 2.0, 1.0
 WIDEST_REACH = 3e5  # Coefficients that move a value this far are beyond float32.
 OVERSHOOT = 0.8  # A part is solved to this share of the goal, so that the whole then meets it.
 
@@ -132,7 +132,8 @@ class _Screen:
         spent, near = self.effort - self.record_effort, worst < BASIN * self.spread
         if near and spent > BASIN_PATIENCE * working.factor_effort(self.free):
             return True
-        return spent > PATIENCE * working.effort(busy)
+        fewest = min(SMALLEST_BLOCK, len(self.beta) // 2)  # Many idle rows may yet wake.
+        return spent > PATIENCE * working.effort(max(busy, fewest))
 
     def choose(self, wants: Floats, moved: Ints, tolerance: float) -> Ints:
         """The next block: some rows that just moved, and some of the most violated on each side.

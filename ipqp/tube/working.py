@@ -17,6 +17,7 @@ from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
 
 INDEFINITE = 1e-5  # A negative eigenvalue smaller than this share of the norm counts as rounding.
 SLIGHT = 1e-5  # An excess, relative to the spread of the limits.
+TRUST = 30.0  # The most that the power loss lets an excess grow in one solve.
 NEGLIGIBLE = 1e-6  # Of the largest weight in a certificate.
 DUST = 1e-12  # Of a budget.
 
@@ -71,7 +72,13 @@ class _Dual:
         self.costs = np.where(self.stiffness > 0, costs, 1.0)
         # I'' is zero or infinite at 0. It is held at its value for a slight excess.
         self.floor = (SLIGHT * table.spread) ** (1 / (self.r - 1))
+        self.typical = table.spread ** (1 / (self.r - 1))
         self.reach = np.tile(gram.diagonal[rows], 2)  # What a unit of x moves its row's value by.
+
+    def trusted(self, x: Floats) -> Floats:
+        """Caps that let each excess grow only so far in one solve: I can be extremely steep."""
+        shares = np.maximum(self._shares(x), self.typical) * TRUST ** (1 / (self.r - 1))
+        return np.where(self.stiffness > 0, shares * self.costs, np.inf)
 
     def _shares(self, x: Floats) -> Floats:
         return np.where(self.stiffness > 0, x / self.costs, 0.0)
@@ -142,6 +149,8 @@ def solve(
         P = ipqp.Paired(K, check=False)
         if table.stiffness:
             dual = _Dual(gram, table, rows, K, q)
+            if table.r != 2:
+                arguments["ub"] = np.minimum(arguments["ub"], dual.trusted(x))
             if table.r != 2 and not warm:
                 smooth = ipqp.minimize(dual.value, dual.gradient, dual.hessian, x, **arguments)
                 if np.isfinite(smooth.x).all():

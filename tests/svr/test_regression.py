@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.validation import check_is_fitted
 
 from benchmarks import datasets
 from ipqp import tube
@@ -133,6 +134,14 @@ def test_any_form_of_input_gives_the_same_fit(form):
     assert_same(model.predict(whole), expected)
 
 
+@pytest.mark.parametrize("features", [120, 300])
+@pytest.mark.parametrize("cache_size", [0.1, 200])
+def test_many_features_agree_with_scikit_learn(features, cache_size):
+    wide = np.hstack([3 * X, np.random.default_rng(0).normal(size=(len(X), features))])
+    ours, theirs = SVR(cache_size=cache_size).fit(wide, y), svm.SVR(tol=1e-9).fit(wide, y)
+    assert_same(ours.predict(wide + 0.1), theirs.predict(wide + 0.1), 1e-5)
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear"])
 def test_wide_sparse_data_gives_the_dense_fit(kernel):
     wide = sp.random_array((300, 500), density=0.02, format="csr", rng=0)
@@ -228,7 +237,7 @@ def test_a_tube_wider_than_the_data_warns_and_predicts_its_middle():
         ({"kernel": lambda A, B: 1.0}, X, "shape"),
         ({"C": 0}, X, "'C' parameter"),
         ({"loss": "hinge"}, X, "'loss' parameter"),
-        ({}, X[:, :2] * np.inf, "infinity"),
+        ({}, abs(X[:, :2]) * np.inf, "infinity"),
         ({}, X[1:], "inconsistent"),
     ],
 )
@@ -242,6 +251,28 @@ def test_a_refused_fit_says_why_and_changes_nothing(settings, data, message):
         (fresh := SVR(**settings)).fit(data, y)
     with pytest.raises(NotFittedError):
         fresh.predict(NEW)
+
+
+@pytest.mark.parametrize("calls", [1, 4])
+def test_an_interrupted_fit_leaves_the_model_as_it_was(calls):
+    left = [np.inf]
+
+    def kernel(A, B):
+        left[0] -= 1
+        if not left[0]:
+            raise KeyboardInterrupt
+        return rbf_kernel(A, B)
+
+    fitted, fresh = SVR(kernel=kernel).fit(X[:50, :3], y[:50]), SVR(kernel=kernel)
+    expected = fitted.predict(NEW[:, :3])
+    for model in fitted, fresh:
+        left[0] = calls
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, y)
+    np.testing.assert_array_equal(fitted.predict(NEW[:, :3]), expected)
+    with pytest.raises(NotFittedError):
+        check_is_fitted(fresh)
+    assert fresh.fit(X, y).duality_gap_ <= 1e-8
 
 
 def test_standardize_is_a_scaler_on_x_alone():

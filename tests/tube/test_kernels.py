@@ -34,7 +34,7 @@ def assert_close(actual, expected, tolerance=1e-12):
 @given(
     st.integers(1, 70),
     st.integers(1, 40),
-    st.sampled_from([1, 2, 7, 40, 200]),
+    st.sampled_from([1, 2, 7, 40, 300]),
     st.sampled_from([0.0, 1.0, 30.0]),
     st.integers(0, 5),
     st.tuples(st.booleans(), st.booleans()),
@@ -58,7 +58,7 @@ def test_the_exponential_is_right_to_rounding():
 
 
 @pytest.mark.parametrize("name", ["rbf", "laplacian"])
-@pytest.mark.parametrize(("d", "form"), [(3, np.array), (150, np.array), (150, sp.csr_array)])
+@pytest.mark.parametrize(("d", "form"), [(3, np.array), (300, np.array), (150, sp.csr_array)])
 def test_huge_offsets_and_outliers_cost_no_accuracy(name, d, form):
     random = np.random.default_rng(0)
     X = random.normal(size=(40, d)) * (random.random((40, d)) < 3 / d)
@@ -81,7 +81,7 @@ def sources(X, kernel):
     yield tube.PointGram(kernel, np.vstack([X[:5], X])).take(slice(5, None))
 
 
-@pytest.mark.parametrize("d", [4, 150])
+@pytest.mark.parametrize("d", [4, 300])
 def test_every_source_gives_the_same_matrix(d):
     random, kernel, n = np.random.default_rng(0), tube.Kernel("rbf", 0.1), 300
     X = (random.normal(size=(n, d)) * (random.random((n, d)) < 0.1 + 2 / d))[

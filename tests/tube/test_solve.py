@@ -56,10 +56,11 @@ def test_each_loss_with_prior_rows_matches_its_primal(loss):
     np.testing.assert_allclose(solution.values, values, atol=2e-4)
 
 
-@pytest.mark.parametrize("power", [1.05, 1.5, 2.0, 3.0, 8.0])
+@pytest.mark.parametrize("power", [1.01, 1.5, 2.0, 3.0, 8.0])
 @pytest.mark.parametrize("C", [0.01, 100.0])
 def test_the_power_loss_is_stationary_on_a_working_set(power, C):
     X, y = sample(400)
+    X[:20] = X[20:40]  # Between copies, only the loss curves the dual.
     rows, loss = tube.Rows.of(y - 0.2, y + 0.2, C), tube.Loss("power", power=power)
     beta, b, *_ = tube.solve(tube.PointGram(KERNEL, X), rows, loss=loss)
     values, r = rbf_kernel(X, gamma=0.5) @ beta, power / (power - 1)
@@ -81,6 +82,16 @@ def test_the_reported_gap_holds_over_all_rows(n, m):
     solution = tube.solve(gram, rows)
     assert abs(linear_gap(K, rows, solution)) <= 1e-8
     assert solution.converged and solution.gap <= 1e-8
+
+
+@pytest.mark.parametrize("C", [3e3, 1e6])
+def test_a_large_cost_on_a_smooth_kernel_needs_few_rows(C, monkeypatch):
+    monkeypatch.setattr(memory, "SMALL", 0)
+    monkeypatch.setattr(memory, "available", lambda: 10**7)  # A working set of 790 rows.
+    X, y = sample(2500, 1)
+    rows = tube.Rows.of(y - 0.1, y + 0.1, C)
+    solution = tube.solve(tube.PointGram(KERNEL, X), rows)
+    assert abs(linear_gap(rbf_kernel(X, gamma=0.5), rows, solution)) <= 1e-7
 
 
 @given(st.integers(1, 330), st.integers(0, 99), st.sampled_from([1e-3, 1.0, 1e3]), st.booleans())
