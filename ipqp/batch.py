@@ -70,8 +70,10 @@ def _solve_range(
             model.factor_work,
             model.solve_work,
             len(s.P) > 1,
+            True,
+            True,
         )
-        own = Dense(s.P[_member(s.P, i)], C, kkt.store, kkt.vectors, kkt.order, kkt.layout)
+        own = Dense(s.P[_member(s.P, i)], C, kkt.store, kkt.codes)
         room = Memory(infos[i : i + 1], answers[i], memory.entries, memory.sides, memory.codes)
         indirect.call(loop, (own, problem, settings, room, 2 * settings.max_iter + 2))  # type: ignore[call-arg]
 
@@ -133,7 +135,7 @@ class _Batch:
         self.first = self.first._replace(P=self.first.P._replace(convex=True))
         self.shared["P"] = self.first.P
         self.own = threading.local()  # The model that each thread works in.
-        self.infos = state.BLANK.repeat(self.size)
+        self.infos = np.zeros(self.size, state.INFO)
         self.answers = np.empty((self.size, len(self.model.memory.answer)))
         self.starts: Floats | None = None
         self.times = np.empty(self.size)

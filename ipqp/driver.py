@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipqp import proofs
+from ipqp import proofs, recheck
 from ipqp.core import state
 from ipqp.core.loop import advance
 from ipqp.core.state import Problem, Settings
 from ipqp.data import arguments
 from ipqp.data.arrays import vector
 from ipqp.data.model import NOT_CONVEX, Model
-from ipqp.result import ConvergenceWarning, Result, Start, Status
+from ipqp.result import Certificate, ConvergenceWarning, Result, Start, Status
 
 SLICE = 2e7  # Rough nanoseconds in compiled code between looks at Ctrl-C.
+MOST_RECHECKS = 25
+HOPELESS = 100  # A stall this many tolerances from optimal may mean that there is no optimum.
 HEADER = f"{'iter':>4}  {'objective':>16}  {'gap':>8}  {'primal':>8}  {'dual':>8}  {'step':>6}"
 STATUSES: dict[int | Status, Status] = {
     state.OPTIMAL: Status.OPTIMAL,
@@ -51,17 +53,14 @@ def watch(time_limit: Any, verbose: Any, callback: Any) -> Watch:
 
 
 def iterations_per_slice(problem: Problem) -> int:
-    return int(SLICE / (problem.factor_work + 8 * problem.solve_work)) + 1
+    return int(SLICE / (problem.factor_work + 8 * problem.solve_work + 1)) + 1
 
 
 def check_convex(model: Model, settings: Settings) -> None:
     """Do now what the first run would do."""
-    if model.problem.unchecked:
-        if (
-            advance[model.key](model.kkt, model.problem, settings, model.memory, 0)
-            == state.NONCONVEX
-        ):
-            raise ValueError(NOT_CONVEX)
+    key, kkt, problem, memory, _ = model
+    if problem.unchecked and advance[key](kkt, problem, settings, memory, 0) == state.NONCONVEX:
+        raise ValueError(NOT_CONVEX)
 
 
 def load(model: Model, start: Any) -> None:
@@ -88,6 +87,8 @@ def load(model: Model, start: Any) -> None:
 def run(model: Model, settings: Settings, watching: Watch, began: float, keep: bool) -> Result:
     """Solve. With `keep`, the result shares no memory with the model."""
     code = _iterate(model, settings, watching, began)
+    if code == state.MARGINAL:
+        code = _confirm(model, settings, watching, began)
     if code == state.OPTIMAL:
         result = read(model, OPTIMAL, began, keep)
     else:
@@ -99,7 +100,7 @@ def run(model: Model, settings: Settings, watching: Watch, began: float, keep: b
 
 def warned(result: Result) -> Result:
     """For a public function to return through."""
-    if result.status in UNDECIDED:
+    if result.status is not OPTIMAL and result.status in UNDECIDED:
         warnings.warn(result.explain(), ConvergenceWarning, stacklevel=3)
     return result
 
@@ -109,7 +110,11 @@ def read(model: Model, status: Status, began: float, keep: bool) -> Result:
     memory, n = model.memory, len(model.problem.q)
     answer, rows = memory.answer.copy() if keep else memory.answer, 2 * n + len(model.problem.b)
     x, y, z, z_box = answer[:n], answer[2 * n : rows], answer[rows:], answer[n : 2 * n]
-    return Result(status, x, y, z, z_box, *state.summary(memory.info), time.perf_counter() - began)
+    objective, dual_objective, gap, primal, dual, iterations = state.summary(memory.info)
+    seconds = time.perf_counter() - began
+    return Result(
+        status, x, y, z, z_box, objective, dual_objective, gap, primal, dual, iterations, seconds
+    )
 
 
 def _iterate(model: Model, settings: Settings, watching: Watch, began: float) -> int | Status:
@@ -120,7 +125,8 @@ def _iterate(model: Model, settings: Settings, watching: Watch, began: float) ->
         while (code := advance[key](kkt, problem, settings, memory, budget)) == state.RUNNING:
             pass
         return code
-    info, seen = model.memory.info[0], 0
+    info = model.memory.info[0]
+    seen = info["iterations"] if info["phase"] > state.WARM else 0
     while True:
         code = advance[model.key](model.kkt, model.problem, settings, model.memory, 1)
         if code in (state.CROSSED, state.NONCONVEX):
@@ -137,17 +143,26 @@ def _iterate(model: Model, settings: Settings, watching: Watch, began: float) ->
                 stop = watching.callback(read(model, Status.STOPPED, began, True))
         if code != state.RUNNING:
             return code
-        late = (
-            watching.time_limit is not None and time.perf_counter() - began >= watching.time_limit
-        )
-        if stop or late:
-            return (
-                Status.STOPPED
-                if stop
-                else state.OPTIMAL
-                if info["merit"] <= 1
-                else Status.TIME_LIMIT
-            )
+        if stop:
+            return Status.STOPPED
+        if watching.time_limit is not None and time.perf_counter() - began >= watching.time_limit:
+            solved = info["merit"] <= 1 and not info["marginal"]
+            return state.OPTIMAL if solved else Status.TIME_LIMIT
+
+
+def _confirm(model: Model, settings: Settings, watching: Watch, began: float) -> int | Status:
+    """Go on iterating until a marginal answer passes `recheck` too."""
+    info = model.memory.info[0]
+    for _ in range(MOST_RECHECKS):
+        if recheck.worst_error(model, read(model, OPTIMAL, began, False)) <= settings.eps_abs:
+            return state.OPTIMAL
+        if info["iterations"] >= settings.max_iter:
+            return state.MAX_ITER
+        info["status"], info["merit"] = state.RUNNING, 1 + state.EPS
+        info["phase"] = info["resume"]
+        if (code := _iterate(model, settings, watching, began)) != state.MARGINAL:
+            return code
+    return state.STALLED
 
 
 def _print_row(info: state.Info) -> None:
@@ -167,41 +182,72 @@ def _conclude(
         raise ValueError(NOT_CONVEX)
     info = model.memory.info[0]
     result = read(model, STATUSES.get(code, Status.NUMERICAL_ERROR), began, True)
-    left = settings._replace(max_iter=settings.max_iter - result.iterations)
+    warm = bool(info["warm"]) and not watching.remodel
     info["phase"], info["scaled"], certificate = state.COLD, False, None
     if code == state.CROSSED:
         certificate = proofs.crossed(model)
     elif code == state.INFEASIBLE:
         certificate = proofs.farkas(model)
-    elif code == state.STALLED and info["warm"] and not watching.remodel:
-        again = run(model, left, watching._replace(verbose=False), began, True)
-        again.iterations += result.iterations
-        return again
-    elif code in (state.RAY, state.STALLED):
-        # A ray proves nothing unless some point is feasible, and a stall may hide that none is.
-        ray = proofs.ray(model) if code == state.RAY else None
-        spent, problem = result.iterations, model.problem
-
-        def search(any_point: bool, **changes: Any) -> tuple[int | Status, Model]:
-            other = model._replace(problem=problem._replace(**changes), memory=state.like(model.memory))
-            other.memory.info["any_point"], other.memory.info["convex"] = any_point, True
-            left = settings._replace(max_iter=settings.max_iter - result.iterations, polish=False)
-            found = _iterate(other, left, Watch(watching.time_limit), began)
-            result.iterations += int(other.memory.info["iterations"][0])
-            return found, other
-
-        found, other = search(True, q=np.zeros_like(problem.q))
-        if found == state.INFEASIBLE:
-            certificate = proofs.farkas(other)
-        elif found == state.OPTIMAL and ray:
-            certificate = ray
-        elif found == state.OPTIMAL and not watching.remodel:
-            cone = {k: np.where(abs(v) < state.INFINITE, 0.0, v) for k in ("b", "h_lower", "h", "lb", "ub") for v in [getattr(problem, k)]}
-            found, other = search(False, **cone)
-            certificate = proofs.ray(other) if found == state.RAY else None
-        if found in (state.MAX_ITER, Status.TIME_LIMIT):
-            result.status = STATUSES[found]
+    elif code == state.RAY or (code == state.STALLED and info["merit"] > HOPELESS and not warm):
+        certificate = _investigate(model, settings, watching, began, result, code)
     if certificate:
         result = proofs.verdict(result, certificate)
+    elif result.status is Status.NUMERICAL_ERROR and not (watching.remodel or info["retrying"]):
+        result = _try_again(model, settings, watching, began, result, warm)
     result.solve_time = time.perf_counter() - began
     return result
+
+
+def _try_again(
+    model: Model, settings: Settings, watching: Watch, began: float, first: Result, warm: bool
+) -> Result:
+    """After a warm start, start cold. After a cold one, regularise less. Return the better end."""
+    info = model.memory.info[0]
+    merit, info["retrying"] = info["merit"], not warm
+    left = settings._replace(max_iter=settings.max_iter - first.iterations)
+    try:
+        second = run(model, left, watching._replace(verbose=False), began, True)
+    finally:
+        info["retrying"] = False
+    first.iterations = second.iterations = first.iterations + second.iterations
+    if second.status not in UNDECIDED or info["merit"] < merit:
+        return second
+    first.status = second.status
+    return first
+
+
+def _investigate(
+    model: Model,
+    settings: Settings,
+    watching: Watch,
+    began: float,
+    result: Result,
+    code: int | Status,
+) -> Certificate | None:
+    """A ray proves nothing unless some point is feasible, and a stall may hide either verdict.
+
+    The iterations spent, and any limit that they run into, go into `result`.
+    """
+    problem, ray = model.problem, proofs.ray(model) if code == state.RAY else None
+
+    def search(any_point: bool, **changes: Any) -> tuple[int | Status, Model]:
+        other = model._replace(problem=problem._replace(**changes), memory=state.like(model.memory))
+        info = other.memory.info[0]
+        info["any_point"], info["convex"] = any_point, True
+        left = settings._replace(max_iter=settings.max_iter - result.iterations, polish=False)
+        found = _iterate(other, left, Watch(watching.time_limit), began)
+        result.iterations += int(info["iterations"])
+        if found in (state.MAX_ITER, Status.TIME_LIMIT):
+            result.status = STATUSES[found]
+        return found, other
+
+    found, other = search(True, q=np.zeros_like(problem.q))
+    if found != state.OPTIMAL:
+        return proofs.farkas(other) if found == state.INFEASIBLE else None
+    if ray or watching.remodel:
+        return ray
+    # With every finite limit at zero, the feasible points are the directions that nothing blocks.
+    sides = {name: getattr(problem, name) for name in ("b", "h_lower", "h", "lb", "ub")}
+    cone = {name: np.where(abs(v) < state.INFINITE, 0.0, v) for name, v in sides.items()}
+    found, other = search(False, **cone)
+    return proofs.ray(other) if found == state.RAY else None

@@ -18,7 +18,7 @@ def _important(sizes: Floats, share: float) -> list[int]:
     return kept[np.argsort(-sizes[kept], kind="stable")].tolist()
 
 
-def _limits(problem: Problem, size: int) -> tuple[Floats, Floats]:
+def limits(problem: Problem, size: int) -> tuple[Floats, Floats]:
     """The caller's lower and upper limits on [x; Ax; Gx]."""
     n, p = len(problem.q), len(problem.b)
     lo, hi = np.full(size, -np.inf), np.full(size, np.inf)
@@ -50,7 +50,7 @@ def farkas(model: Model) -> Certificate:
     # The k-th step takes a pass over the rows, and solves with a factor of order k.
     steps = min(work / problem.solve_work, (3 * work) ** (1 / 3))
     conflict.thin(
-        conflict.Proof(problem.C, *_limits(problem, len(w)), entries.unit, w), iterate.v[:n], steps
+        conflict.Proof(problem.C, *limits(problem, len(w)), entries.unit, w), iterate.v[:n], steps
     )
     w /= abs(w).max()
     named = _important(abs(w) * entries.unit, NEGLIGIBLE)
@@ -60,7 +60,7 @@ def farkas(model: Model) -> Certificate:
 def crossed(model: Model) -> Certificate:
     """Limits that no number lies between."""
     w = np.zeros(len(model.memory.answer) - len(model.problem.q))
-    lo, hi = _limits(model.problem, len(w))
+    lo, hi = limits(model.problem, len(w))
     wrong = np.flatnonzero((lo > hi) | (lo == np.inf) | (hi == -np.inf)).tolist()
     sides = [(k, False) for k in wrong if lo[k] > -np.inf]
     sides = sorted(sides + [(k, True) for k in wrong if hi[k] < np.inf])

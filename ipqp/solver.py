@@ -1,6 +1,7 @@
 """`solve`, for one problem, and `Solver`, for one that changes."""
 
 import copy
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -113,13 +114,27 @@ class Solver:
     ) -> None:
         self._settings = arguments.settings(eps_abs, eps_rel, max_iter, centering, polish)
         self._watching = driver.watch(time_limit, verbose, callback)
-        self._data = Data(*map(copy.deepcopy, arguments.check(P, q, G, h, A, b, lb, ub, h_lower)))
+        self._data = Data._make(
+            map(copy.deepcopy, arguments.check(P, q, G, h, A, b, lb, ub, h_lower))
+        )
         self._model = build(self._data)
         driver.check_convex(self._model, self._settings)
         if warm_start is not None:
             driver.load(self._model, warm_start)
         self._lock = threading.RLock()
         self._interrupted = False
+
+    def __reduce__(self) -> tuple[Callable[[], "Solver"], tuple[()]]:
+        """A copy or a pickle holds the problem and the settings, but not the last answer."""
+        eps_abs, eps_rel, max_iter, loqo, polish = self._settings
+        time_limit, verbose, callback, _ = self._watching
+        with self._lock:
+            data = copy.deepcopy(arguments.unchecked(self._data))
+        return functools.partial(
+            type(self), **data, eps_abs=eps_abs, eps_rel=eps_rel, max_iter=max_iter,
+            time_limit=time_limit, centering="loqo" if loqo else CENTERING, polish=polish,
+            verbose=verbose, callback=callback,
+        ), ()  # fmt: skip
 
     def solve(self, warm_start: Result | Start | None = None) -> Result:
         """Solve the problem as it now stands."""
@@ -145,7 +160,8 @@ class Solver:
 
     def _overwrite(self, changes: dict[str, Any]) -> bool:
         """Make the changes in place, if they are to vectors and need no other back end."""
-        data, model, checked = self._data, self._model, {}
+        data, model = self._data, self._model
+        checked: dict[str, Any] = {}
         for name, value in changes.items():
             if (
                 name not in arguments.VECTORS

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipqp.core.rows import add_row, row_dot
+from ipqp.core.rows import cross
 from ipqp.core.state import (
     AT_LOWER,
     AT_UPPER,
@@ -18,7 +18,9 @@ from ipqp.core.state import (
     Settings,
 )
 from ipqp.kkt.interface import multiply
-from ipqp.native.jit import kernel
+from ipqp.native import pointer
+from ipqp.native.hints import inlined, larger, vector_loops
+from ipqp.native.jit import Floats, kernel
 
 ROUNDING = 100 * EPS
 TINY = 1e-300
@@ -30,6 +32,7 @@ class Errors(NamedTuple):
     primal: float
     dual: float
     merit: float  # The worst error over its tolerance.
+    marginal: bool  # Whether rounding might tip that over one.
     gap_tolerance: float
     # In natural units:
     primal_error: float
@@ -45,7 +48,8 @@ def _tolerance(settings: Settings, size: float, unit: float, terms: float) -> fl
     In the caller's, an error within the rounding of its own terms counts as none, unless purely
     absolute accuracy was asked for.
     """
-    rounding = ROUNDING * terms if settings.eps_rel > 0.0 else 0.0
+    inlined()
+    rounding = (ROUNDING if settings.eps_rel > 0.0 else 0.0) * terms
     natural = max(settings.eps_abs, ROUNDING) * unit
     relative = settings.eps_rel * size
     return min(settings.eps_abs + relative + rounding, natural + max(relative, 1e-8 * size)) + TINY
@@ -60,71 +64,87 @@ def assess(
     A variable that is held gets the multiplier that cancels its dual residual, if the sign allows.
     """
     n, p, N = len(problem.q), len(problem.b), len(at.v)
-    v, w = at.v, at.w
-    if not info.stepwise:
-        multiply(kkt, v[:n], out.Px[:n])
     for j in range(n):
-        out.Aty[j], out.Gtz[j], out.size[j] = 0.0, 0.0, abs(v[j])
-    for k in range(n, N):
-        v[k], out.size[k] = row_dot(problem.C, k - n, v)
-        add_row(problem.C, k - n, w[k], out.Aty if k < n + p else out.Gtz)
+        out.Px[j], out.Aty[j], out.Gtz[j], out.size[j] = 0.0, 0.0, 0.0, abs(at.v[j])
+    if not info.stepwise:
+        multiply(kkt, at.v[:n], out.Px[:n])
+    x, rows, w, sizes = (
+        pointer.at(at.v, 0),
+        pointer.at(at.v, n),
+        pointer.at(at.w, n),
+        pointer.at(out.size, n),
+    )
+    cross(problem.C, 0, p, x, w, rows, sizes, pointer.at(out.Aty, 0))
+    cross(problem.C, p, N - n, x, w, rows, sizes, pointer.at(out.Gtz, 0))
+    return _measure(problem.q, problem.diagonal, p, settings, e, at, out, info)
 
+
+@kernel
+def _measure(
+    costs: Floats,
+    diagonal: Floats,
+    p: int,
+    settings: Settings,
+    e: Entries,
+    at: Point,
+    out: Products,
+    info: Info,
+) -> Errors:
+    vector_loops()
+    n, N, v, w = len(costs), len(at.v), at.v, at.w
     quadratic = linear = gap = terms = curvature = 0.0
     dual = dual_terms = dual_error = natural_terms = primal_size = 0.0
     for j in range(n):
-        out.Px[j] = 0.0 if info.stepwise else out.Px[j]
-        Px, q, Aty, Gtz = out.Px[j], problem.q[j], out.Aty[j], out.Gtz[j]
+        x, z, held, unit = v[j], w[j], at.held[j], e.unit[j]
+        Px, q, Aty, Gtz = out.Px[j], costs[j], out.Aty[j], out.Gtz[j]
         rest = Px + q + Aty + Gtz
-        held = at.held[j]
-        if held != FREE:
-            wrong = (held == AT_LOWER and rest < 0.0) or (held == AT_UPPER and rest > 0.0)
-            w[j] = 0.0 if wrong else -rest
-        z = w[j]
-        at.residual[j] = rest + z
-        k = e.owner[2 * j + (z > 0.0)]
-        if k != j:  # To the caller, this multiplier is a row's.
-            Aty, Gtz, z = (Aty + z, Gtz, 0.0) if k < n + p else (Aty, Gtz + z, 0.0)
-        largest = max(max(abs(Px), abs(q)), max(max(abs(Aty), abs(Gtz)), abs(z)))
-        dual, dual_terms = max(dual, abs(at.residual[j])), max(dual_terms, largest)
-        dual_error = max(dual_error, abs(at.residual[j]) * e.unit[j])
-        natural_terms = max(natural_terms, largest * e.unit[j])
-        own = abs(problem.diagonal[j] * v[j])
-        curvature = max(curvature, own)
-        quadratic += Px * v[j]
-        gap += at.residual[j] * v[j]
-        linear += q * v[j]
-        terms += (own + abs(q)) * abs(v[j])
+        wrong = ((held == AT_LOWER) & (rest < 0.0)) | ((held == AT_UPPER) & (rest > 0.0))
+        w[j] = z = z if held == FREE else 0.0 if wrong else -rest
+        at.residual[j] = residual = rest + z
+        # To the caller, the multiplier of a bound that came from a row is that row's.
+        lo_from, hi_from = e.lo_from[j], e.hi_from[j]
+        k = hi_from if z > 0.0 else lo_from
+        to_G = z if k >= n + p else 0.0
+        to_box = z if k < n else 0.0
+        forces = max(abs(Aty + (z - to_G - to_box)), abs(Gtz + to_G), abs(to_box))
+        largest, own = max(abs(Px), abs(q), forces), abs(diagonal[j] * x)
+        dual, dual_terms = larger(dual, abs(residual)), larger(dual_terms, largest)
+        dual_error = larger(dual_error, abs(residual) * unit)
+        natural_terms, curvature = larger(natural_terms, largest * unit), larger(curvature, own)
+        quadratic += Px * x
+        gap += residual * x
+        linear += q * x
+        terms += (own + abs(q)) * abs(x)
+        primal_size += (x / unit) ** 2
 
-    reach = 1.0 if info.any_point else max(info.primal_size, 1.0)
-    primal = primal_error = merit = dual_size = 0.0
+    # With no objective nothing keeps x small, and its size would excuse anything.
+    reach, excess = (1.0, 100.0) if info.any_point else (max(info.primal_size, 1.0), np.inf)
+    primal = primal_error = merit = dual_size = bulk = 0.0
     for k in range(N):
-        violation = max(e.lo[k] - v[k], v[k] - e.hi[k])
-        if violation > 0.0:
-            size = out.size[k]
-            if info.any_point:  # Nothing keeps x small then, and its size would excuse anything.
-                size = min(size, abs(v[k]) + 100 * e.unit[k])
-            primal = max(primal, violation)
-            primal_error = max(primal_error, violation / e.unit[k])
-            merit = max(merit, violation / _tolerance(settings, size, e.unit[k] * reach, size))
-        if w[k] != 0.0:
-            limit = e.hi[k] if w[k] > 0.0 else e.lo[k]
-            gap += w[k] * (limit - v[k])
-            terms += abs(w[k] * limit)
-            dual_size += (w[k] * e.unit[k]) ** 2
-        if k < n:
-            primal_size += (v[k] / e.unit[k]) ** 2
+        lo, hi, value, force, unit = e.lo[k], e.hi[k], v[k], w[k], e.unit[k]
+        violation, size = max(lo - value, value - hi), min(out.size[k], abs(value) + excess * unit)
+        primal, primal_error = larger(primal, violation), larger(primal_error, violation / unit)
+        merit = larger(merit, violation / _tolerance(settings, size, unit * reach, size))
+        limit = hi if force > 0.0 else lo if force < 0.0 else 0.0
+        gap += force * (limit - value)
+        terms += abs(force * limit)
+        dual_size += (force * unit) ** 2
+        bulk = larger(bulk, size + abs(force))
 
     objective = quadratic / 2 + linear + info.offset
-    # A caller who works the gap out from the two objectives will find it changed by this much.
-    blur = 0.0 if settings.eps_rel > 0.0 else info.u[27] * EPS * (abs(quadratic) + abs(linear))
-    gap_tolerance = _tolerance(settings, abs(objective), min(info.cost, terms + 1e-4 * info.cost), terms)
+    gap_tolerance = _tolerance(
+        settings, abs(objective), min(info.cost, terms + 1e-4 * info.cost), terms
+    )
     optimality = max(
-        (abs(gap) + blur) / gap_tolerance,
+        abs(gap) / gap_tolerance,
         dual / _tolerance(settings, dual_terms, np.inf, curvature + dual_terms),
         dual_error
         / (max(settings.eps_abs, settings.eps_rel, ROUNDING) * (info.cost + natural_terms)),
     )
     merit = merit if info.any_point else max(merit, optimality)
+    blur = (
+        0.0 if settings.eps_rel > 0.0 else ROUNDING * (terms + abs(quadratic) + dual_terms + bulk)
+    )
     info.latest[0], info.latest[1], info.latest[2], info.latest[3] = objective, gap, primal, dual
     return Errors(
         objective,
@@ -132,6 +152,7 @@ def assess(
         primal,
         dual,
         merit if np.isfinite(gap + primal_size + dual_size) else np.inf,
+        blur > (1.0 - merit) * settings.eps_abs,
         gap_tolerance,
         primal_error,
         dual_error / info.cost,

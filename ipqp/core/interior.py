@@ -1,7 +1,7 @@
 """One predictor-corrector step (Mehrotra 1992), with centrality correctors (Gondzio 1996).
 
-A direction satisfies  ds = shortfall - sign * dv  and  z ds + s dz = aim  on every side. Summed over
-an entry's sides that gives  dw = pull + theta * dv,  which leaves the system of `kkt.interface`.
+A direction satisfies  ds = shortfall - sign * dv  and  z ds + s dz = aim  on every side. Summed
+over an entry's sides, that is  dw = pull + theta * dv,  which leaves the system of `kkt.interface`.
 """
 
 from typing import Any
@@ -10,12 +10,8 @@ import numpy as np
 
 from ipqp.core.rows import Csr, Stack
 from ipqp.core.state import (
-    AT_LOWER,
-    AT_UPPER,
     EQUALITY,
-    FREE,
     INEQUALITY,
-    Codes,
     Direction,
     Entries,
     Info,
@@ -24,150 +20,164 @@ from ipqp.core.state import (
     Sides,
     System,
 )
-from ipqp.core.system import destabilised, factorize, refine
+from ipqp.core.system import destabilised, factorize, refine, relax
 from ipqp.kkt.interface import solve
+from ipqp.native.hints import larger, vector_loops
 from ipqp.native.jit import Floats, kernel
+
+MOST_CORRECTORS = 3  # There is one for each doubling of a factorization's cost over a solve's.
+LONG_ENOUGH = 0.9  # A step that needs no further corrector.
+LEFT_OVER = 0.03  # The share of the mean product that a step leaves to the side that blocks it.
+ACCURACY = (
+    1e-3  # The error allowed in a direction, as a share of the residual that it is to remove.
+)
+POOR, USELESS = 10.0, 1e4  # Multiples of that error.
+ERROR_GROWTH = 100.0  # The most that it is taken to grow in an iteration where it is not measured.
 
 
 @kernel
 def predict_and_correct(
-    kkt: Any,
-    C: Csr | Stack,
-    n: int,
-    settings: Settings,
-    e: Entries,
-    at: Point,
-    sides: Sides,
-    best: Direction,
-    new: Direction,
-    system: System,
-    guess: Codes,
-    info: Info,
-) -> bool:
-    """Advance the iterate, and note in `guess` which sides look active. False if it cannot."""
-    K, s, z, aim = info.sides, sides.s, sides.z, sides.aim
-    _linearise(n, e, at, sides, system, info)
+    kkt: Any, C: Csr | Stack, n: int, settings: Settings, e: Entries, at: Point, sides: Sides,
+    best: Direction, new: Direction, system: System, info: Info,
+) -> bool:  # fmt: skip
+    """Advance the iterate, or return False if that cannot be done."""
+    K = info.sides
+    _linearise(K, at, sides, system)
     if not factorize(kkt, n, e, at.held, system, info):
         return False
-    correctors = int(min(info.t[15], np.log2(max(info.effort * info.t[16], 1.0))))
+    info.suspicion *= ERROR_GROWTH
+    if info.suspicion > 1.0:
+        _weigh_errors(n, e, at, system, info)
+    correctors = int(min(MOST_CORRECTORS, np.log2(max(info.effort * 1.5, 1.0))))
     primal = dual = target = 0.0
     for stage in range(2 + correctors):
-        if stage == 0:  # Predict: aim at s z = 0.
-            for i in range(K):
-                aim[i] = -s[i] * z[i]
-        elif stage == 1:  # Correct: aim at s z = target, allowing for the predictor's ds dz.
+        if stage == 1:  # The predictor aimed at s z = 0. The corrector aims at s z = target.
             if settings.loqo:
-                length = min(primal, dual, 1.0)
-                sigma = ((length - 1.0) / (length + 10.0)) ** 2  # The paper's (12).
+                sigma = (
+                    (min(primal, dual, 1.0) - 1.0) / (min(primal, dual, 1.0) + 10.0)
+                ) ** 2  # (12)
             else:
                 sigma = min(_mean_product(K, sides, best, primal, dual) / info.mu, 1.0) ** 3
             target = max(sigma * info.mu, min(info.least_mu, info.mu)) if K else 0.0
-            second = min(1.0, min(primal, dual) * info.t[17])
-            for i in range(K):
-                aim[i] += target - second * best.ds[i] * best.dz[i]
-        else:  # Aim for a longer step, by moving the products that block it towards the target.
-            if min(primal, dual) > info.t[18]:
-                break
-            far_primal = min(info.t[19] * primal + info.t[20], 1.0)
-            far_dual = min(info.t[19] * dual + info.t[20], 1.0)
-            for i in range(K):
-                product = (s[i] + far_primal * best.ds[i]) * (z[i] + far_dual * best.dz[i])
-                aim[i] += max(min(max(product, 0.1 * target), 10 * target) - product, -10 * target)
-
-        _pose(n, e, at, sides, system, new.step, K)
+        elif stage > 1 and min(primal, dual) > LONG_ENOUGH:
+            break
+        _aim(stage, K, sides, best, target, primal, dual)
+        _pose(n, K, e, at, sides, system, new.step)
         solve(kkt, new.step)
-        if stage == 1 or info.careful:
+        if info.careful or (stage == 1 and info.suspicion > 1.0):
             error, steps = refine(kkt, C, n, system, new.step)
             if stage == 1:
-                info.careful = steps > 0
-                if not error < info.t[21] or (steps > 2 and not info.exact):
-                    destabilised(info, False)
-                    if not error < info.t[22]:
+                info.careful, info.suspicion = steps > 0, np.inf if steps else error + 1e-12
+                if not error < POOR or (steps > 2 and not info.exact):
+                    destabilised(info)
+                    if not error < USELESS:
                         info.step = 0.0
                         return True
-        new_primal, new_dual = _expand(n, e, sides, system, new, K)
-        if stage > 1 and not min(new_primal, 1.0) + min(new_dual, 1.0) > 1.01 * (
-            min(primal, 1.0) + min(dual, 1.0)
-        ):
+        new_primal, new_dual = _expand(n, K, sides, system, new)
+        gain = (min(new_primal, 1.0) + min(new_dual, 1.0)) / (min(primal, 1.0) + min(dual, 1.0))
+        if stage > 1 and not gain > 1.01:
             break
         best, new, primal, dual = new, best, new_primal, new_dual
 
     mu = _mean_product(K, sides, best, primal, dual)
     primal, dual = (
-        _step_length(K, s, best.ds, z, best.dz, primal, dual, mu, info),
-        _step_length(K, z, best.dz, s, best.ds, dual, primal, mu, info),
+        _step_length(K, sides.s, best.ds, sides.z, best.dz, primal, dual, mu),
+        _step_length(K, sides.z, best.dz, sides.s, best.ds, dual, primal, mu),
     )
-    if info.t[23] and info.quadratic and info.dual_error * max(info.primal_size, 1.0) > info.t[23] * info.mu / info.cost:
-        primal = dual = min(primal, dual)
-    _move(n, e, at, sides, best, primal, dual, guess, info)
+    _move(n, e, at, sides, best, primal, dual, info)
     return True
 
 
 @kernel
-def _linearise(n: int, e: Entries, at: Point, sides: Sides, system: System, info: Info) -> None:
-    """Work out the barrier's curvature, and how accurate a direction must be."""
-    N = len(at.v)
-    for k in range(N):
+def _linearise(K: int, at: Point, sides: Sides, system: System) -> None:
+    """Work out the barrier's curvature."""
+    vector_loops()
+    for k in range(len(at.v)):
         system.theta[k] = 0.0
-    for i in range(info.sides):
-        k, sign = sides.at[i], sides.sign[i]
-        limit = e.hi[k] if sign > 0.0 else e.lo[k]
-        sides.shortfall[i] = sign * (limit - at.v[k]) - sides.s[i]
-        system.theta[k] += sides.z[i] / sides.s[i]
-    # An error in the direction lands in the residuals. It is harmless while it is small beside
-    # them, or beside the complementarity that is left.
-    level = info.mu / info.cost
-    dual = info.t[24] * max(info.dual_error, level / max(info.primal_size, 1.0))
-    primal = info.t[24] * max(info.primal_error, level / max(info.dual_size, 1.0))
-    dual = (dual + info.t[25] * max(info.dual_size, 1.0)) * np.sqrt(N) * info.cost
-    primal = (primal + info.t[25] * max(info.primal_size, 1.0)) * np.sqrt(N)
-    for j in range(n):
-        system.weight[j] = e.unit[j] / dual if at.held[j] == FREE else 0.0
-    for k in range(n, N):
-        slack = 0.0 if at.held[k] != FREE else np.sqrt(info.mu / system.theta[k])
-        system.weight[k] = 1.0 / (primal * e.unit[k] + 1e-6 * slack) if slack < np.inf else 0.0
+    for i in range(K):
+        k, inverse = sides.at[i], 1.0 / sides.s[i]
+        sides.shortfall[i] = sides.limit[i] - sides.sign[i] * at.v[k] - sides.s[i]
+        sides.inverse[i] = inverse
+        system.theta[k] += sides.z[i] * inverse
 
 
 @kernel
-def _pose(n: int, e: Entries, at: Point, sides: Sides, system: System, rhs: Floats, K: int) -> None:
+def _weigh_errors(n: int, e: Entries, at: Point, system: System, info: Info) -> None:
+    """Work out how accurate a direction must be.
+
+    An error in it lands in the residuals. It is harmless while it is small beside them, or beside
+    the complementarity that is left.
+    """
+    vector_loops()
+    N, mu, level = len(at.v), info.mu, info.mu / info.cost
+    dual = ACCURACY * max(info.dual_error, level / max(info.primal_size, 1.0))
+    primal = ACCURACY * max(info.primal_error, level / max(info.dual_size, 1.0))
+    dual = (dual + 1e-13 * max(info.dual_size, 1.0)) * np.sqrt(N) * info.cost
+    primal = (primal + 1e-13 * max(info.primal_size, 1.0)) * np.sqrt(N)
+    for k in range(N):
+        unit, slack = e.unit[k], np.sqrt(mu * system.give[k])
+        weight = (unit if k < n else 1.0) / (dual if k < n else primal * unit + 1e-6 * slack)
+        system.weight[k] = weight if system.d[k] < np.inf else 0.0
+
+
+@kernel
+def _aim(
+    stage: int, K: int, sides: Sides, last: Direction, target: float, primal: float, dual: float
+) -> None:
+    """Set the change in each s z that the next direction is to make."""
+    vector_loops()
+    s, z, aim = sides.s, sides.z, sides.aim
+    if stage == 0:
+        for i in range(K):
+            aim[i] = -s[i] * z[i]
+    elif stage == 1:  # Allow for the predictor's second-order term.
+        for i in range(K):
+            aim[i] += target - last.ds[i] * last.dz[i]
+    else:  # Move the products that block somewhat longer steps towards the target.
+        primal, dual = min(1.5 * primal + 0.1, 1.0), min(1.5 * dual + 0.1, 1.0)
+        for i in range(K):
+            product = (s[i] + primal * last.ds[i]) * (z[i] + dual * last.dz[i])
+            aim[i] += max(min(max(product, 0.1 * target), 10 * target) - product, -10 * target)
+
+
+@kernel
+def _pose(n: int, K: int, e: Entries, at: Point, sides: Sides, system: System, rhs: Floats) -> None:
     """Write the right-hand side for the present aims, to `rhs` and to `system.rhs`."""
+    vector_loops()
     pull = system.pull
     for k in range(len(rhs)):
         pull[k] = 0.0
     for i in range(K):
-        pull[sides.at[i]] += (
-            sides.sign[i] * (sides.aim[i] - sides.z[i] * sides.shortfall[i]) / sides.s[i]
-        )
+        force = sides.aim[i] - sides.z[i] * sides.shortfall[i]
+        pull[sides.at[i]] += sides.sign[i] * force * sides.inverse[i]
     for j in range(n):
         system.rhs[j] = rhs[j] = -at.residual[j] - pull[j]
-    for k in range(n, len(rhs)):
-        if e.kind[k] == INEQUALITY:
-            rhs[k] = -pull[k] / system.theta[k]
-        else:
-            rhs[k] = e.lo[k] - at.v[k] if e.kind[k] == EQUALITY else 0.0
-        system.rhs[k] = rhs[k]
+    for k in range(np.uint64(n), np.uint64(len(rhs))):
+        kind, side, distance = e.kind[k], -pull[k] * system.give[k], e.lo[k] - at.v[k]
+        system.rhs[k] = rhs[k] = (
+            side if kind == INEQUALITY else distance if kind == EQUALITY else 0.0
+        )
 
 
 @kernel
-def _expand(
-    n: int, e: Entries, sides: Sides, system: System, out: Direction, K: int
-) -> tuple[float, float]:
+def _expand(n: int, K: int, sides: Sides, system: System, out: Direction) -> tuple[float, float]:
     """Recover ds and dz, and return the steps that take a slack and a multiplier to zero."""
-    primal = dual = 1e-300
+    vector_loops()
+    dv, primal, dual = system.spare, 1e-300, 1e-300
+    for k in range(len(dv)):
+        of_row = (out.step[k] - system.pull[k]) * system.give[k]
+        dv[k] = out.step[k] if k < n else of_row
     for i in range(K):
-        k = sides.at[i]
-        dv = out.step[k] if k < n else (out.step[k] - system.pull[k]) / system.theta[k]
-        inverse = 1.0 / (sides.s[i] * sides.z[i])
-        ds = sides.shortfall[i] - sides.sign[i] * dv
-        fall = -ds * sides.z[i] * inverse
-        rise = sides.aim[i] * inverse + fall
-        out.ds[i], out.dz[i] = ds, rise * sides.z[i]
-        primal, dual = max(primal, fall), max(dual, -rise)
+        out.ds[i] = sides.shortfall[i] - sides.sign[i] * dv[sides.at[i]]
+    for i in range(K):
+        out.dz[i] = dz = (sides.aim[i] - sides.z[i] * out.ds[i]) * sides.inverse[i]
+        primal, dual = larger(primal, -out.ds[i] * sides.inverse[i]), larger(dual, -dz / sides.z[i])
     return 1.0 / primal, 1.0 / dual
 
 
 @kernel
 def _mean_product(K: int, sides: Sides, along: Direction, primal: float, dual: float) -> float:
+    vector_loops()
     primal, dual, total = min(primal, 1.0), min(dual, 1.0), 0.0
     for i in range(K):
         total += (sides.s[i] + primal * along.ds[i]) * (sides.z[i] + dual * along.dz[i])
@@ -176,24 +186,16 @@ def _mean_product(K: int, sides: Sides, along: Direction, primal: float, dual: f
 
 @kernel
 def _step_length(
-    K: int,
-    a: Floats,
-    da: Floats,
-    b: Floats,
-    db: Floats,
-    most: float,
-    other: float,
-    mu: float,
-    info: Info,
+    K: int, a: Floats, da: Floats, b: Floats, db: Floats, most: float, other: float, mu: float
 ) -> float:
     """Mehrotra's rule: stop where the blocking side's product is a small share of the mean."""
-    share = 0.0
-    for i in range(K):
-        if a[i] + most * da[i] < 1e-9 * a[i]:
-            share = max(
-                share, info.t[26] * mu / (a[i] * abs(b[i] + min(other, 1.0) * db[i]) + 1e-300)
-            )
-    return min(most * (1.0 - min(max(share, info.t[27]), info.t[28])), 1.0)
+    vector_loops()
+    least, other = -np.inf, min(other, 1.0)
+    for i in range(K if most < 1.2 else 0):
+        product = a[i] * abs(b[i] + other * db[i])
+        least = larger(least, -product if a[i] + most * da[i] < 1e-9 * a[i] else -np.inf)
+    share = LEFT_OVER * mu / (1e-300 - least)
+    return min(most * (1.0 - min(max(share, 1e-6), 0.1)), 1.0)
 
 
 @kernel
@@ -205,48 +207,38 @@ def _move(
     along: Direction,
     primal: float,
     dual: float,
-    guess: Codes,
     info: Info,
 ) -> None:
-    K, dx, dw = info.sides, 0.0, 0.0
+    vector_loops()
+    K, dx, dw, total, changes, count = info.sides, 0.0, 0.0, 0.0, 0, 0
     for j in range(n):
         at.v[j] = min(max(at.v[j] + primal * along.step[j], e.lo[j]), e.hi[j])
-        dx = max(dx, abs(along.step[j]) / e.unit[j])
-    for k in range(n, len(at.v)):
+        dx = larger(dx, abs(along.step[j]) / e.unit[j])
+    for k in range(np.uint64(n), np.uint64(len(at.v))):
         at.w[k] += dual * along.step[k]
-        dw = max(dw, abs(along.step[k]) * e.unit[k])
-
-    # A side looks active if its slack shrinks faster than its multiplier (El-Bakry, Tapia and
-    # Zhang 1994). An entry's sides are neighbours, lower first.
-    total, changes, before, held, strength = 0.0, 0, FREE, FREE, 0.0
+        dw = larger(dw, abs(along.step[k]) * e.unit[k])
     for i in range(K):
-        k, s, z = sides.at[i], sides.s[i], sides.z[i]
-        if i == 0 or k != sides.at[i - 1]:
-            before, held, strength = guess[k], FREE, 0.0
-        if along.ds[i] * z < along.dz[i] * s and z > strength:
-            held, strength = (AT_UPPER if sides.sign[i] > 0.0 else AT_LOWER), z
-        if i == K - 1 or k != sides.at[i + 1]:
-            guess[k] = held
-            changes += held != before
-        sides.s[i], sides.z[i] = s + primal * along.ds[i], z + dual * along.dz[i]
+        s, z, ds, dz = sides.s[i], sides.z[i], along.ds[i], along.dz[i]
+        # A side looks active if its slack shrinks faster than its multiplier (El-Bakry, Tapia and
+        # Zhang 1994).
+        active = ds * z < dz * s
+        changes += active != sides.active[i]
+        count += active
+        sides.s[i], sides.z[i], sides.active[i] = s + primal * ds, z + dual * dz, active
         total += sides.s[i] * sides.z[i]
     info.mu, info.step, info.changes = total / max(K, 1), min(primal, dual), changes
 
-    # Regularisation leaves part of each residual behind. Use less where that part is large.
-    primal_size, dual_size = max(info.primal_size, info.t[4]), max(info.dual_size, info.t[4])
-    level = (info.u[11] * max(info.mu - 2 * info.least_mu, 0.0) + info.u[15] * info.least_mu) / info.cost + 1e-300
-    left = info.rho * dual_size / primal_size * dx
-    info.dual_lag = left / (info.t[29] * info.dual_error + level / primal_size)
-    left = info.delta * primal_size / dual_size * dw / info.cost
-    info.primal_lag = left / (info.t[29] * info.primal_error + level / dual_size)
-    info.rho = max(info.rho / min(max(info.dual_lag * info.u[12], 1.0), info.t[30]), info.t[31])
-    info.delta = max(info.delta / min(max(info.primal_lag * info.u[12], 1.0), info.t[30]), info.t[31])
+    info.crowding = (count + info.equalities) / n
+    info.inside += 1
+    relax(dx, dw, info)
 
 
 @kernel
 def gather_multipliers(K: int, at: Point, sides: Sides) -> None:
-    """Set each inequality's w from its sides."""
+    """Set each inequality's w from its sides, which are neighbours."""
+    vector_loops()
+    last, total = np.uint32(len(at.w)), 0.0
     for i in range(K):
-        at.w[sides.at[i]] = 0.0
-    for i in range(K):
-        at.w[sides.at[i]] += sides.sign[i] * sides.z[i]
+        k = sides.at[i]
+        at.w[k] = total = sides.sign[i] * sides.z[i] + total * (k == last)
+        last = k

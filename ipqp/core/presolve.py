@@ -16,10 +16,12 @@ from ipqp.core.state import (
     INFINITE,
     LOOSE,
     Entries,
+    Info,
     Point,
     Problem,
     Sides,
 )
+from ipqp.native.hints import short_loops, vector_loops
 from ipqp.native.jit import Floats, kernel
 
 SEVERAL, NONE = -2, -1
@@ -39,9 +41,11 @@ def lone_nonzero(C: Csr | Stack, i: int) -> tuple[int, float]:
 
 
 @kernel
-def presolve(problem: Problem, e: Entries, point: Point, sides: Sides) -> int:
+def presolve(problem: Problem, e: Entries, point: Point, sides: Sides, info: Info) -> int:
     """Fill in the limits and sides. Return the number of sides, or -1 if two limits cross."""
+    short_loops()
     n, p, N = len(problem.q), len(problem.b), len(e.lo)
+    info.borrowed = False
     for k in range(N):
         if n <= k < n + p:
             lo = hi = problem.b[k - n]
@@ -53,7 +57,7 @@ def presolve(problem: Problem, e: Entries, point: Point, sides: Sides) -> int:
         if lo > hi or lo == np.inf or hi == -np.inf:
             return -1
         e.lo[k], e.hi[k], e.kind[k] = lo, hi, INEQUALITY
-        e.owner[2 * k] = e.owner[2 * k + 1] = k
+        e.lo_from[k] = e.hi_from[k] = k
         # A row that contradicts a bound, or itself, stays: the loop then finds the certificate.
         j, a = lone_nonzero(problem.C, k - n) if k >= n else (SEVERAL, 0.0)
         if j == NONE and lo <= 0.0 <= hi:
@@ -63,9 +67,9 @@ def presolve(problem: Problem, e: Entries, point: Point, sides: Sides) -> int:
             if lo <= e.hi[j] and hi >= e.lo[j]:
                 e.kind[k] = LOOSE
                 if lo > e.lo[j]:
-                    e.lo[j], e.owner[2 * j] = lo, k
+                    e.lo[j], e.lo_from[j], info.borrowed = lo, k, True
                 if hi < e.hi[j]:
-                    e.hi[j], e.owner[2 * j + 1] = hi, k
+                    e.hi[j], e.hi_from[j], info.borrowed = hi, k, True
 
     count = 0
     for k in range(N):
@@ -77,10 +81,10 @@ def presolve(problem: Problem, e: Entries, point: Point, sides: Sides) -> int:
             e.kind[k], point.held[k] = EQUALITY, FIXED
             continue
         if lo > -np.inf:
-            sides.at[count], sides.sign[count] = k, -1.0
+            sides.at[count], sides.sign[count], sides.limit[count] = k, -1.0, -lo
             count += 1
         if hi < np.inf:
-            sides.at[count], sides.sign[count] = k, 1.0
+            sides.at[count], sides.sign[count], sides.limit[count] = k, 1.0, hi
             count += 1
         if count == first:
             e.kind[k] = LOOSE
@@ -88,13 +92,16 @@ def presolve(problem: Problem, e: Entries, point: Point, sides: Sides) -> int:
 
 
 @kernel
-def restore(C: Csr | Stack, e: Entries, x: Floats, w: Floats, answer: Floats) -> None:
-    """Write [x; w] in the caller's terms: a bound's multiplier goes to the row that it came from."""
+def restore(C: Csr | Stack, e: Entries, x: Floats, w: Floats, answer: Floats, info: Info) -> None:
+    """Write [x; w] in the caller's terms: a bound's multiplier goes to the row it came from."""
+    vector_loops()
     n = len(answer) - len(w)
+    out = answer[n:]
     for k in range(len(w)):
-        answer[n + k] = w[k]
+        out[k] = w[k]
     for j in range(n):
         answer[j] = x[j]
-        k = e.owner[2 * j + (w[j] > 0.0)]
+    for j in range(n if info.borrowed else 0):
+        k = e.hi_from[j] if w[j] > 0.0 else e.lo_from[j]
         if k != j:
-            answer[n + k], answer[n + j] = w[j] / lone_nonzero(C, k - n)[1], 0.0
+            out[k], out[j] = w[j] / lone_nonzero(C, k - n)[1], 0.0

@@ -14,7 +14,10 @@ from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
+from ipqp.native.hints import inlined, short_loops, vector_loops
 from ipqp.native.jit import KERNEL_OPTIONS, Floats, implements, kernel
+from ipqp.native.pointer import Pointer, at, wide
+from ipqp.native.tile import add_four, dot_four
 
 
 class Csr(NamedTuple):
@@ -40,12 +43,14 @@ def row(C: Csr | Stack, i: int) -> tuple[Floats, Any]:
 
 @implements(row, Csr)
 def _sparse_row(C: Csr, i: int) -> tuple[Floats, Any]:
+    inlined()
     start, stop = C.indptr[i], C.indptr[i + 1]
     return C.data[start:stop], C.indices[start:stop]
 
 
 @implements(row, Stack)
 def _dense_row(C: Stack, i: int) -> tuple[Floats, Any]:
+    inlined()
     whole = C.A[i] if i < len(C.A) else C.G[i - len(C.A)]
     return whole[C.span[i, 0] : C.span[i, 1]], C.span[i, 0]
 
@@ -81,3 +86,86 @@ def add_row(C: Csr | Stack, i: int, weight: float, out: Floats) -> None:
         values, columns = row(C, i)
         for t in range(len(values)):
             out[column(columns, t)] += weight * values[t]
+
+
+def cross(
+    C: Csr | Stack,
+    start: int,
+    stop: int,
+    u: Pointer,
+    w: Pointer,
+    out: Pointer,
+    sizes: Pointer,
+    into: Pointer,
+) -> None:
+    """Multiply both ways by some rows, in one pass over them.
+
+    For each row i, write its product with u to out[i] and the size of that sum's terms to sizes[i],
+    and add w[i] times the row to `into`.
+    """
+    raise NotImplementedError
+
+
+@implements(cross, Csr)
+def _sparse_cross(
+    C: Csr,
+    start: int,
+    stop: int,
+    u: Pointer,
+    w: Pointer,
+    out: Pointer,
+    sizes: Pointer,
+    into: Pointer,
+) -> None:
+    short_loops()
+    ends, columns, values = at(C.indptr, 1), at(C.indices, 0), at(C.data, 0)
+    t = wide(C.indptr[start])
+    for i in range(start, stop):
+        total, size, weight, end = 0.0, 0.0, w[i], ends[i]
+        while t < end:
+            j, value = columns[t], values[t]
+            total += value * u[j]
+            size += abs(value * u[j])
+            into[j] += weight * value
+            t += 1
+        out[i], sizes[i] = total, size
+
+
+@implements(cross, Stack)
+def _dense_cross(
+    C: Stack,
+    start: int,
+    stop: int,
+    u: Pointer,
+    w: Pointer,
+    out: Pointer,
+    sizes: Pointer,
+    into: Pointer,
+) -> None:
+    sweep(C, start, stop, u, w, out, sizes, into, True, True)
+
+
+@kernel
+def sweep(
+    C: Stack, start: int, stop: int, u: Pointer, w: Pointer, out: Pointer, sizes: Pointer,
+    into: Pointer, forward: bool, back: bool,
+) -> None:  # fmt: skip
+    """`cross`, or just one of its two products."""
+    vector_loops()
+    (p, n), span, i = C.A.shape, at(C.span, 0), start
+    while i < stop:
+        last = min(3, stop - 1 - i, p - 1 - i if i < p else 3)
+        j, k, m = i + min(last, 1), i + min(last, 2), i + last
+        first = wide(min(span[2 * i], span[2 * j], span[2 * k], span[2 * m]))
+        count = (
+            wide(max(span[2 * i + 1], span[2 * j + 1], span[2 * k + 1], span[2 * m + 1])) - first
+        )
+        rows = at(C.A, i * n + first) if i < p else at(C.G, (i - p) * n + first)
+        if forward:
+            totals, terms = dot_four(rows, n, last, at(u, first), count)
+            out[i], out[j], out[k], out[m] = totals
+            sizes[i], sizes[j], sizes[k], sizes[m] = terms
+        if back and abs(w[i]) + abs(w[j]) + abs(w[k]) + abs(w[m]) != 0.0:
+            weights = w[i], w[j] * (last > 0), w[k] * (last > 1), w[m] * (last > 2)
+            add_four(rows, n, last, weights, at(into, first), count)
+        i = m + 1

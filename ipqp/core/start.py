@@ -4,25 +4,33 @@ from typing import Any
 
 import numpy as np
 
-from ipqp.core.rows import row_dot
-from ipqp.core.state import INEQUALITY, Entries, Info, Point, Problem, Sides, System
+from ipqp.core.rows import Csr, Stack, cross
+from ipqp.core.state import INEQUALITY, INTERIOR, Entries, Info, Point, Sides, System
 from ipqp.core.system import factorize
 from ipqp.kkt.interface import solve
+from ipqp.native import pointer
+from ipqp.native.hints import short_loops
 from ipqp.native.jit import kernel
+
+MARGIN = 3.0  # Times the typical violation.
+WARM_MARGIN = 1e-3  # In natural units.
+WIDENING = (
+    30.0  # The margins of a restart, over the size of the iterate that outgrew the last ones.
+)
+UNSEEN = 2  # In `Sides.active`, so that the first step counts as changing every side.
 
 
 @kernel
 def least_squares(
-    kkt: Any, problem: Problem, e: Entries, at: Point, system: System, info: Info
+    kkt: Any, C: Csr | Stack, n: int, e: Entries, at: Point, system: System, info: Info
 ) -> None:
     """The paper's (13): a Newton step with every barrier term replaced by one, in natural units.
 
     `at` holds the point to step from, already assessed.
     """
-    n, N = len(problem.q), len(at.v)
+    N = len(at.v)
     for k in range(N):
-        firmness = info.t[5] if e.kind[k] == INEQUALITY else info.t[6] if k < n else 0.0
-        system.theta[k] = firmness * info.cost / e.unit[k] ** 2
+        system.theta[k] = (k < n or e.kind[k] == INEQUALITY) * info.cost / e.unit[k] ** 2
         nearest = min(max(at.v[k], e.lo[k]), e.hi[k])
         system.rhs[k] = -at.residual[k] if k < n else nearest - at.v[k]
     if not factorize(kkt, n, e, at.held, system, info):
@@ -32,7 +40,9 @@ def least_squares(
         at.v[j] += system.rhs[j]
         at.w[j] = system.theta[j] * system.rhs[j] if e.kind[j] == INEQUALITY else 0.0
     for k in range(n, N):
-        at.v[k], at.w[k] = row_dot(problem.C, k - n, at.v)[0], system.rhs[k]
+        at.w[k] = system.rhs[k]
+    v, w, spare = pointer.at(at.v, 0), pointer.at(at.w, n), pointer.at(system.spare, 0)
+    cross(C, 0, N - n, v, w, pointer.at(v, n), spare, pointer.at(system.rhs, 0))
 
 
 @kernel
@@ -42,35 +52,39 @@ def move_inside(n: int, e: Entries, at: Point, sides: Sides, info: Info) -> None
     Margins grow with how far the point is from feasible, as in Mehrotra (1992). Variables go
     strictly inside their bounds, and stay there.
     """
+    short_loops()
     K = info.sides
     outside = wrong = worst_outside = worst_wrong = 0.0
     for i in range(K):
         k, sign = sides.at[i], sides.sign[i]
-        distance = sign * ((e.hi[k] if sign > 0.0 else e.lo[k]) - at.v[k]) / e.unit[k]
+        distance = (sides.limit[i] - sign * at.v[k]) / e.unit[k]
         force = at.w[k] * e.unit[k] / info.cost
         outside += min(distance, 0.0) ** 2
         worst_outside = max(worst_outside, -distance)
         wrong += force**2
         worst_wrong = max(worst_wrong, abs(force))
-    primal = max(info.t[7] * np.sqrt(outside / max(K, 1)), info.t[8] * worst_outside, info.t[9])
-    dual = max(info.t[10] * np.sqrt(wrong / max(K, 1)), info.t[11] * worst_wrong, info.t[12])
+    primal = max(MARGIN * np.sqrt(outside / max(K, 1)), worst_outside, 1.0)
+    dual = max(MARGIN * np.sqrt(wrong / max(K, 1)), worst_wrong, 1.0)
     if info.warm and not info.stepwise:
-        primal = dual = info.t[13]
+        primal = dual = WARM_MARGIN
     if info.restarts:
-        primal = max(info.primal_reach, info.u[16] * info.primal_size * (info.primal_size > info.primal_reach))
-        dual = max(info.dual_reach, info.u[16] * info.dual_size * (info.dual_size > info.dual_reach))
+        primal = max(
+            info.primal_reach, WIDENING * info.primal_size * (info.primal_size > info.primal_reach)
+        )
+        dual = max(info.dual_reach, WIDENING * info.dual_size * (info.dual_size > info.dual_reach))
     info.primal_reach, info.dual_reach, info.short_steps = max(primal, 1.0), max(dual, 1.0), 0
-    info.progress, info.step = np.inf, 0.0
+    info.lows[0] = info.lows[1] = info.lows[2] = info.suspicion = np.inf
+    info.step, info.inside, info.resume = 0.0, 0, INTERIOR
     mu = primal * dual * info.cost
 
     for i in range(K):
         k, sign = sides.at[i], sides.sign[i]
         margin = mu / max(sign * at.w[k], dual * info.cost / e.unit[k])
-        sides.s[i] = margin = min(margin, info.t[14] * (e.hi[k] - e.lo[k]))
+        sides.s[i] = margin = min(margin, 0.5 * (e.hi[k] - e.lo[k]))
         if k < n:
             at.v[k] = min(at.v[k], e.hi[k] - margin) if sign > 0 else max(at.v[k], e.lo[k] + margin)
     for i in range(K):
         k, sign = sides.at[i], sides.sign[i]
-        sides.s[i] = max(sides.s[i], sign * ((e.hi[k] if sign > 0.0 else e.lo[k]) - at.v[k]))
-        sides.z[i] = mu / sides.s[i]
+        sides.s[i] = max(sides.s[i], sides.limit[i] - sign * at.v[k])
+        sides.z[i], sides.active[i] = mu / sides.s[i], UNSEEN
     info.mu = mu if K else 0.0

@@ -14,13 +14,14 @@ from ipqp.native.jit import Floats, Unchecked
 from ipqp.structured import LowRank, Paired
 
 STRUCTURED = Paired | LowRank
+TINY = 5000  # Entries, zeros included, in a sparse matrix that is quicker to check as a dense one.
 VECTORS = frozenset(("q", "h", "b", "lb", "ub", "h_lower"))
 
 
 class Square(NamedTuple):
     """A checked P: dense (with no rows for an LP), sparse, or structured with checked parts."""
 
-    matrix: Floats | Csr | Paired | LowRank
+    matrix: Any  # Floats | Csr | Paired | LowRank
     diagonal: Floats
     nonzeros: int
     convex: bool = False  # Whether that is known already.
@@ -29,7 +30,7 @@ class Square(NamedTuple):
 class Block(NamedTuple):
     """A checked A or G."""
 
-    matrix: Floats | Csr
+    matrix: Any  # Floats | Csr
     rows: int
     nonzeros: int
     wide: int  # Rows with several nonzeros.
@@ -60,10 +61,12 @@ def square(name: str, P: Any) -> Square:
     if len(shape) != 2 or shape[0] != shape[1]:
         if np.prod(shape) != 1:
             raise ValueError(f"{name} must be a square matrix, but its shape is {shape}")
-        P = P.reshape(1, 1)
-    if type(P) is np.ndarray:
-        return Square(*arrays.symmetric(name, P))
-    return Square(*compressed.symmetric(name, compressed.canonical(name, P)))
+        P, shape = P.reshape(1, 1), (1, 1)
+    if type(P) is not np.ndarray:
+        if shape[0] ** 2 > TINY:
+            return Square(*compressed.symmetric(name, compressed.canonical(name, P)))
+        P = compressed.to_array(name, P)
+    return Square(*arrays.symmetric(name, P))
 
 
 def _added_diagonal(owner: str, diagonal: Any, n: int) -> Floats:
@@ -113,7 +116,7 @@ def _count_wide(indptr: Any) -> int:
 def block(name: str, M: Any, n: int) -> Block:
     if M is None:
         return no_rows(n)
-    if not arrays.is_sparse(M):
+    if (type(M) is not np.ndarray or M.dtype is not FLOAT) and not arrays.is_sparse(M):
         M = arrays.floats(name, M)
     shape = M.shape
     if len(shape) != 2 or shape[1] != n:
@@ -122,9 +125,14 @@ def block(name: str, M: Any, n: int) -> Block:
         if len(shape) > 1 or not (n == 1 or shape == (n,)):
             raise ValueError(f"{name} has shape {shape}, but needs {n} columns: one per variable")
         M = M.reshape(-1, n)
+        shape = M.shape
+    if shape[0] == 0:
+        return no_rows(n)
     if type(M) is not np.ndarray:
-        C = compressed.canonical(name, M)
-        return Block(C, len(C.indptr) - 1, len(C.data), _count_wide[None](C.indptr), None)
+        if shape[0] * n > TINY:
+            C = compressed.canonical(name, M)
+            return Block(C, shape[0], len(C.data), _count_wide[None](C.indptr), None)
+        M = compressed.to_array(name, M)
     M, span = np.ascontiguousarray(M), np.empty((len(M), 2), np.uint64)
     nonzeros, wide = arrays.survey_rows[None](M, span)
     if nonzeros < 0:
@@ -166,6 +174,22 @@ def check(P: Any, q: Any, G: Any, h: Any, A: Any, b: Any, lb: Any, ub: Any, h_lo
     lb = EMPTY if lb is None else vector("lb", lb, n, "variable", True)
     ub = EMPTY if ub is None else vector("ub", ub, n, "variable", True)
     return Data(P, q, G, h, A, b, lb, ub, h_lower)
+
+
+def unchecked(data: Data) -> dict[str, Any]:
+    """Arguments that `check` would turn into this data, in public types only."""
+
+    def plain(part: Any) -> Any:
+        M = part.matrix if isinstance(part, Square | Block) else part
+        if isinstance(M, Paired):
+            return Paired(plain(M.K), M.diagonal, check=M.check)
+        if isinstance(M, LowRank):
+            return LowRank(M.F.rows(np.arange(len(M.F))), M.diagonal)
+        if isinstance(M, Csr):
+            return compressed.to_scipy(M, len(part.diagonal if type(part) is Square else data.q))
+        return M if len(M) else None
+
+    return {name: plain(part) for name, part in data._asdict().items()}
 
 
 def at_least_zero(name: str, value: Any, kind: type = numbers.Real) -> None:

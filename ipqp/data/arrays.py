@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ipqp.native.jit import Floats, Unchecked, kernel
 
@@ -78,7 +79,7 @@ def _all_numbers(v: Floats, infinite: bool) -> bool:
 
 def vector(name: str, value: Any, size: int | None, of: str = "", infinite: bool = False) -> Floats:
     """A vector of `size` entries, one for each `of`. A scalar stands for all of them."""
-    v = value if type(value) is np.ndarray and value.dtype is FLOAT else floats(name, value)
+    v = value if type(value) is ndarray and value.dtype is FLOAT else floats(name, value)
     if v.ndim != 1:
         if v.ndim == 0:
             v = np.full(1 if size is None else size, v)

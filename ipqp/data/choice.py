@@ -1,5 +1,7 @@
 """Chooses the back end by a problem's structure, whatever containers it came in, and builds it."""
 
+from typing import Any
+
 import numpy as np
 
 from ipqp.core import state
@@ -49,7 +51,7 @@ def _dense(data: Data, memory: Memory, work: tuple[float, float]) -> Model:
     )
 
 
-def _same_pattern(M: Csr, other: Csr) -> bool:
+def _same_pattern(M: Csr, other: Any) -> bool:
     return np.array_equal(M.indptr, other.indptr) and np.array_equal(M.indices, other.indices)
 
 

@@ -10,6 +10,7 @@ from ipqp.core.rows import Csr, Stack
 from ipqp.core.state import Memory, Problem
 from ipqp.data import compressed
 from ipqp.data.arguments import Data
+from ipqp.structured import Paired
 
 NOT_CONVEX = "P is not convex: it has a negative eigenvalue that is too large to be rounding"
 
@@ -24,7 +25,20 @@ class Model(NamedTuple):
 
 def pose(data: Data, C: Csr | Stack, work: tuple[float, float], unchecked: bool) -> Problem:
     P, q, _, h, _, b, lb, ub, h_lower = data
-    return Problem(C, P.diagonal, q, b, h_lower, h, lb, ub, *work, unchecked)
+    return Problem(
+        C,
+        P.diagonal,
+        q,
+        b,
+        h_lower,
+        h,
+        lb,
+        ub,
+        *work,
+        unchecked,
+        type(P.matrix) is not Paired,
+        type(C) is Stack or type(P.matrix) is Paired,
+    )
 
 
 def sparse_rows(data: Data) -> Csr:

@@ -1,98 +1,128 @@
-"""The dense back end, on LAPACK.
+"""The dense back end.
 
 Pinned variables are left out, and bounds touch only the diagonal. Each row is one of two sorts. A
 *slack* row is condensed into H = P + diag(d) + sum of c c' / d. A *tight* row, such as an equality,
-would swamp H, so the tight rows B stay in the system and cost a Schur complement::
+would swamp H, so the tight rows B stay in the system, and cost a Schur complement::
 
-    [ H   B' ]   [ L  0 ] [ I   0 ] [ L' W' ]
-    [ B  -D  ] = [ W  S ] [ 0  -I ] [ 0  S' ],    W = B inv(L'),    S S' = D + W W'
+    [ H   B' ]
+    [ B  -D  ]
 
 The matrix is scaled to a unit diagonal, so that a large one can be factored in single precision,
-at twice the speed. Solves are always in double precision. Storage is by rows, which LAPACK sees
-as the transpose: our lower triangle is its upper one.
+at twice the speed. Solves are always in double precision.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ipqp import memory
-from ipqp.core.rows import Csr, Stack, add_row, column, row, row_dot
+from ipqp.core.rows import Stack, sweep
 from ipqp.core.state import EPS, Codes
 from ipqp.kkt.interface import factor, multiply, solve
+from ipqp.ldl.dense import add_square, column_step, decompose, substitute
 from ipqp.native import blas
+from ipqp.native.hints import inlined, vector_loops
 from ipqp.native.jit import Floats, implements, kernel
+from ipqp.native.pointer import Pointer, at, singles, wide
+from ipqp.native.simd import to_boundary
+from ipqp.native.tile import TILE_BYTES, add_four, tile_height
 
-SINGLE_FROM = 120  # The order from which single precision repays its refinement.
+SINGLE_FROM = 200  # The order from which single precision repays its refinement.
 SINGLE_EPS = float(np.finfo(np.float32).eps)
-BLOCK = 192  # Rows condensed by one call to BLAS.
-ROOM = 1.6  # The most that tight rows may widen the factor, where memory matters.
-# The layout of a factor: its counts of variables, tight rows and slack rows, then its row stride
-# and whether it is in single precision.
-FREE, TIGHT, SLACK, STRIDE, SINGLE = range(5)
+SYMV_FROM = 300  # The order from which reading half of P repays a call to BLAS.
+BLOCK = 128  # Rows condensed at a time.
+PADDING = 3 * TILE_BYTES // 8 + 8  # The most doubles by which a column outruns its unknowns.
+# Tight inequalities may widen the factor while the solve stays within three n x n arrays, or within
+# this many doubles.
+AMPLE = 200_000
+# `Dense.codes` starts with the counts of free variables, tight rows and slack rows, the factor's
+# step and whether it is in single precision. The unknowns follow, in that same order.
+FREE, TIGHT, SLACK, STEP, SINGLE, ORDER = range(6)
+VECTORS = 5  # d, each unknown's scale, and three to work in.
 
 
 class Dense(NamedTuple):
     P: Floats  # Empty for an LP.
-    C: Csr | Stack
-    store: Floats  # The factor, then one block of slack rows.
-    vectors: Floats  # d, each unknown's scale, and two to work in.
-    order: Codes  # The unknowns: free variables, tight rows, and from the end, slack rows.
-    layout: Codes
+    C: Stack
+    store: Floats  # The vectors, the factor, and one block of slack rows.
+    codes: Codes
 
 
-def build(P: Floats, C: Csr | Stack, n: int, m: int) -> Dense:
-    width = min(n + m, max(int(ROOM * n), min(2 * n + 8, 400)))
-    size = width * width + min(m, BLOCK) * n
-    memory.require(8 * size, f"The dense factor for {n:,} variables and {m:,} rows")
-    codes = np.empty(n + m + 5, np.uint32)
-    return Dense(P, C, np.empty(size), np.empty((4, n + m)), codes[5:], codes)
+def build(P: Floats, C: Stack, n: int, m: int) -> Dense:
+    size = (n + m + PADDING) * (n + m + (m if m < BLOCK else BLOCK) + 8)
+    if size > AMPLE:
+        least = n + min(len(C.A), n)
+        least = (least + PADDING) * (least + min(m, BLOCK) + 8)
+        size = min(size, max(least, AMPLE, int(2.9 * n * n) - 75 * (n + m)))
+        memory.require(8 * size, f"The dense factor for {n:,} variables and {m:,} rows")
+    return Dense(P, C, np.empty(size + VECTORS * (n + m + 8)), np.empty(ORDER + n + m, np.uint32))
 
 
 def work(n: int, m: int) -> tuple[float, float]:
     """Rough nanoseconds for a factorization and for a solve."""
-    return n * n * (n / 3 + m) / 60 + n * (n + m) + 200, 0.4 * n * (n + m) + 50
+    return n * n * (n / 3 + m) / 45 + 0.6 * n * (n + m) + 150, 0.2 * n * (n + m) + 50
+
+
+@kernel
+def _parts(kkt: Dense) -> tuple[Pointer, Pointer, Pointer, Pointer, Pointer, Pointer]:
+    inlined()
+    v, N = at(kkt.store, 0), len(kkt.codes) - ORDER + 8
+    L = at(v, VECTORS * N)
+    return v, at(v, N), at(v, 2 * N), at(v, 3 * N), at(v, 4 * N), at(L, to_boundary(L))
 
 
 @implements(multiply, Dense)
 def _multiply(kkt: Dense, x: Floats, out: Floats) -> None:
-    n = len(x)
-    if len(kkt.P):
+    vector_loops()
+    n, u = len(x), at(x, 0)
+    if len(kkt.P) >= SYMV_FROM:
         blas.symv(blas.UPPER, n, 1.0, kkt.P, n, x, 1, 0.0, out, 1)
-    else:
-        for j in range(n):
-            out[j] = 0.0
+        return
+    for j in range(n):
+        out[j] = 0.0
+    for j in range(0, len(kkt.P), 4):
+        last = min(3, n - 1 - j)
+        a, b, c, d = u[j], u[j + min(last, 1)], u[j + min(last, 2)], u[j + last]
+        if abs(a) + abs(b) + abs(c) + abs(d) != 0.0:
+            weights = a, b * (last > 0), c * (last > 1), d * (last > 2)
+            add_four(at(kkt.P, j * n), n, last, weights, at(out, 0), n)
+
+
+@kernel
+def _whole_row(C: Stack, i: int) -> Pointer:
+    inlined()
+    p, n = C.A.shape
+    return at(C.A, i * n) if i < p else at(C.G, (i - p) * n)
 
 
 @implements(factor, Dense)
 def _factor(kkt: Dense, d: Floats, exact: bool) -> bool:
-    N, n, order, layout = len(d), kkt.P.shape[1], kkt.order, kkt.layout
-    kept, scale, square = kkt.vectors[0], kkt.vectors[1], kkt.vectors[2]
+    vector_loops()
+    N, n, codes, order = len(d), kkt.P.shape[1], kkt.codes, at(kkt.codes, ORDER)
+    kept, scale, square, _, _, L = _parts(kkt)
     free = 0
-    for k in range(N):
-        kept[k] = d[k]
     for j in range(n):
-        square[j] = 1.0 / (abs(kkt.P[j, j]) + d[j] if len(kkt.P) else d[j])
+        square[j] = abs(kkt.P[j, j]) if len(kkt.P) else 0.0
+        order[free] = j
+        free += d[j] < np.inf
+    for j in range(n):
+        kept[j], square[j] = d[j], 1.0 / (square[j] + d[j])
         scale[j] = np.sqrt(square[j])
-        if d[j] < np.inf:
-            order[free] = j
-            free += 1
     rows = 0
     for k in range(n, N):
+        kept[k] = d[k]
         if d[k] < np.inf:
-            values, columns = row(kkt.C, k - n)
-            total = 0.0
-            for t in range(len(values)):
-                total += values[t] ** 2 * square[column(columns, t)]
+            values, total = _whole_row(kkt.C, k - n), 0.0
+            for j in range(wide(kkt.C.span[k - n, 0]), wide(kkt.C.span[k - n, 1])):
+                total += values[j] ** 2 * square[j]
             square[k] = total
             rows += 1
 
     single = not exact and free >= SINGLE_FROM
-    room = len(kkt.store) * (2 if single else 1) - min(rows, BLOCK) * free
-    widest = min(int(np.sqrt(room)), 2 * free + 8)
+    room, padding = (len(kkt.store) - VECTORS * (N + 8)) * (1 + single), PADDING * (1 + single)
     # If the tight rows do not fit, they are enough to fill out H, and all are condensed.
-    for swamping in (1e3 if single else 1e7, np.inf):
+    swamping = 1e3 if single else 1e7
+    while True:
         tight = slack = 0
         for k in range(n, N):
             if d[k] == np.inf:
@@ -103,128 +133,102 @@ def _factor(kkt: Dense, d: Floats, exact: bool) -> bool:
             else:
                 slack += 1
                 order[N - slack], scale[k] = k, 1.0 / np.sqrt(d[k])
-        if free + tight <= widest:
+        width = free + tight
+        if tight <= free + 8 and (width + padding) * (width + min(slack, BLOCK) + 8) <= room:
             break
-    layout[FREE], layout[TIGHT], layout[SLACK], layout[SINGLE] = free, tight, slack, single
+        swamping = np.inf
+    codes[FREE], codes[TIGHT], codes[SLACK], codes[SINGLE] = free, tight, slack, single
     if single:
-        return _decompose(kkt, kkt.store.view(np.float32), SINGLE_EPS)
-    return _decompose(kkt, kkt.store, EPS)
+        return _assemble_and_factor(kkt, singles(L), SINGLE_EPS)
+    return _assemble_and_factor(kkt, L, EPS)
 
 
 @kernel
-def _decompose(kkt: Dense, L: Any, eps: float) -> bool:
-    d, scale, spread, order = kkt.vectors[0], kkt.vectors[1], kkt.vectors[2], kkt.order
-    free, tight, slack = (
-        np.int64(kkt.layout[FREE]),
-        np.int64(kkt.layout[TIGHT]),
-        np.int64(kkt.layout[SLACK]),
-    )
-    n, N, size = kkt.P.shape[1], len(d), free + tight
-    packed = kkt.vectors[3]
-    # Adding this to every entry keeps the fill from decaying into slow subnormal numbers.
-    dust = eps * eps
+def _padded(count: int) -> int:
+    return (count + 3) & -4
+
+
+@kernel
+def _assemble_and_factor(kkt: Dense, L: Pointer, eps: float) -> bool:
+    d, scale, packed, _, _, _ = _parts(kkt)
+    codes, order = kkt.codes, at(kkt.codes, ORDER)
+    n, N = kkt.P.shape[1], len(codes) - ORDER
+    free, tight, slack = wide(codes[FREE]), wide(codes[TIGHT]), wide(codes[SLACK])
+    split = _padded(free)
+    size = split + _padded(tight)
+    codes[STEP] = step = column_step(size, tile_height(L))
     for a in range(free):
         packed[a] = scale[order[a]]
-    for a in range(free):
-        j, out = order[a], L[a * size :]
-        if len(kkt.P) == 0:
-            for b in range(a + 1):
-                out[b] = dust
-        elif free == n:
-            for b in range(a + 1):
-                out[b] = kkt.P[j, b] * packed[b] * scale[j] + dust
-        else:
-            for b in range(a + 1):
-                out[b] = kkt.P[j, order[b]] * packed[b] * scale[j] + dust
-        out[a] += d[j] * scale[j] ** 2
-
-    block = L[size * size :]
-    for a in range(tight + slack):
-        k = order[free + a] if a < tight else order[N - 1 - (a - tight)]
-        out = L[(free + a) * size :] if a < tight else block[(a - tight) % BLOCK * free :]
-        for j in range(n):
-            spread[j] = 0.0
-        add_row(kkt.C, k - n, scale[k], spread)
-        if free == n:
-            for b in range(free):
-                out[b] = spread[b] * packed[b]
-        else:
-            for b in range(free):
-                out[b] = spread[order[b]] * packed[b]
-        if a < tight:
-            for b in range(a):
-                out[free + b] = dust
-            out[free + a] = d[k] * scale[k] ** 2
-        elif free and ((a - tight + 1) % BLOCK == 0 or a == tight + slack - 1):
-            count = (a - tight) % BLOCK + 1
-            blas.syrk(blas.UPPER, blas.PLAIN, free, count, 1.0, block, free, 1.0, L, size)
-
-    for start, count in ((0, free), (free, tight)):
-        corner = L[start * size + start :]
-        if count == 0:
-            continue
-        if start:
-            W = L[free * size :]
-            blas.trsm(
-                blas.LEFT,
-                blas.UPPER,
-                blas.TRANSPOSE,
-                blas.NON_UNIT,
-                free,
-                tight,
-                1.0,
-                L,
-                size,
-                W,
-                size,
-            )
-            blas.syrk(blas.UPPER, blas.TRANSPOSE, tight, free, 1.0, W, size, 1.0, corner, size)
-        for a in range(count):  # Enough to outweigh the rounding in a singular block.
-            corner[a * size + a] *= 1.0 + 4 * eps
-        if blas.potrf(blas.UPPER, count, corner, size) != 0:
-            return False
-    total = 0.0
+    # Adding this to every entry keeps the fill from decaying into slow subnormal numbers.
+    dust = eps * eps
     for a in range(size):
-        L[a * size + a] = 1.0 / L[a * size + a]
-        total += L[a * size + a]
-    return total < np.inf
+        out = at(L, a * step)
+        j, count = (wide(order[a]), free * (len(kkt.P) > 0)) if a < free else (0, 0)
+        _pack(out, at(kkt.P, j * n * (count > 0)), order, packed, scale[j], dust, a, count, n, step)
+        out[a] += d[j] * scale[j] ** 2 if a < free else 1.0 if a < split else -1.0
+    for a in range(tight):
+        k = wide(order[free + a])
+        values, out = _whole_row(kkt.C, k - n), at(L, split + a)
+        for b in range(free):
+            out[b * step] = values[order[b]] * packed[b] * scale[k] + dust
+        out[(split + a) * step] = -d[k] * scale[k] ** 2
+
+    block, block_step = at(L, size * step), column_step(split, tile_height(L))
+    for a in range(slack):
+        k, place = wide(order[N - 1 - a]), a % BLOCK
+        out, values = at(block, place * block_step), _whole_row(kkt.C, k - n)
+        _pack(out, values, order, packed, scale[k], 0.0, 0, free, n, block_step)
+        if place == BLOCK - 1 or a == slack - 1:
+            add_square(L, step, split, 1.0, block, block_step, place + 1)
+    return decompose(L, step, size, split, eps)
+
+
+@kernel
+def _pack(
+    out: Pointer, values: Pointer, order: Pointer, scales: Pointer, weight: float, dust: float,
+    start: int, free: int, n: int, stop: int,
+) -> None:  # fmt: skip
+    """Fill out[start:stop] with a row's scaled entries for the free variables, and then zeros."""
+    vector_loops()
+    start &= -4
+    for b in range(max(start, free & -4), stop):
+        out[b] = 0.0
+    if free == n:
+        for b in range(start, free):
+            out[b] = values[b] * scales[b] * weight + dust
+    else:
+        for b in range(start, free):
+            out[b] = values[order[b]] * scales[b] * weight + dust
 
 
 @implements(solve, Dense)
 def _solve(kkt: Dense, v: Floats) -> None:
-    d, scale, u, order = kkt.vectors[0], kkt.vectors[1], kkt.vectors[2], kkt.order
-    free, slack = np.int64(kkt.layout[FREE]), np.int64(kkt.layout[SLACK])
-    n, N, size = kkt.P.shape[1], len(v), free + kkt.layout[TIGHT]
-    for a in range(N - slack, N):
-        add_row(kkt.C, order[a] - n, v[order[a]] / d[order[a]], v)
+    d, scale, u, rows, spare, L = _parts(kkt)
+    codes, order, x = kkt.codes, at(kkt.codes, ORDER), at(v, 0)
+    free, tight, slack = wide(codes[FREE]), wide(codes[TIGHT]), wide(codes[SLACK])
+    n, N, split = kkt.P.shape[1], len(v), _padded(free)
+    size = split + _padded(tight)
+    if slack:
+        for k in range(n, N):
+            rows[k - n] = x[k] / d[k]
+        for a in range(free, free + tight):
+            rows[order[a] - n] = 0.0
+        sweep(kkt.C, 0, N - n, u, rows, u, spare, x, False, True)
     for a in range(size):
-        u[a] = v[order[a]] * scale[order[a]]
-    if kkt.layout[SINGLE]:
-        _substitute(kkt.store.view(np.float32), free, size, u)
+        u[a] = 0.0
+    for a in range(free + tight):
+        u[a if a < free else a - free + split] = x[order[a]] * scale[order[a]]
+    if codes[SINGLE]:
+        substitute(singles(L), wide(codes[STEP]), size, split, u)
     else:
-        _substitute(kkt.store, free, size, u)
-    for k in range(N):
-        if d[k] == np.inf:
-            v[k] = 0.0
-    for a in range(size):
-        v[order[a]] = u[a] * scale[order[a]]
-    for a in range(N - slack, N):
-        k = order[a]
-        v[k] = (row_dot(kkt.C, k - n, v)[0] - v[k]) / d[k]
-
-
-@kernel
-def _substitute(L: Any, free: int, size: int, u: Floats) -> None:
-    """Solve with the factor, whose diagonal is stored inverted."""
-    for a in range(size):
-        line, total = L[a * size :], 0.0
-        for b in range(a):
-            total += line[b] * u[b]
-        u[a] = (u[a] - total) * line[a]
-    for a in range(free, size):
-        u[a] = -u[a]
-    for a in range(size - 1, -1, -1):
-        line = L[a * size :]
-        u[a] = known = u[a] * line[a]
-        for b in range(a):
-            u[b] -= known * line[b]
+        substitute(L, wide(codes[STEP]), size, split, u)
+    for j in range(n):
+        x[j] = 0.0
+    for a in range(free):
+        x[order[a]] = u[a] * scale[order[a]]
+    if slack:
+        sweep(kkt.C, 0, N - n, x, u, rows, spare, u, True, False)
+    for k in range(n, N):
+        x[k] = (rows[k - n] - x[k]) / d[k] if slack else 0.0
+    for a in range(tight):
+        x[order[free + a]] = u[split + a] * scale[order[free + a]]

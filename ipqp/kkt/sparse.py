@@ -15,9 +15,10 @@ from ipqp.kkt.interface import factor, multiply, solve
 from ipqp.ldl.analysis import analyse
 from ipqp.ldl.layout import Ldl
 from ipqp.ldl.numeric import factorize
-from ipqp.ldl.pointer import at, short_loops
 from ipqp.ldl.substitution import substitute
+from ipqp.native.hints import short_loops
 from ipqp.native.jit import Floats, Unchecked, implements
+from ipqp.native.pointer import at
 
 
 class Sparse(NamedTuple):

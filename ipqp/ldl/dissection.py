@@ -10,9 +10,9 @@ import numpy as np
 
 from ipqp.ldl.graph import Graph
 from ipqp.ldl.minimum_degree import DENSE, minimum_degree
-from ipqp.ldl.pointer import Indices
 from ipqp.ldl.separator import SEPARATOR, Weighted, contract, level_cut, multilevel_cut
 from ipqp.native.jit import Ints
+from ipqp.native.pointer import Indices
 
 PARTS = 24  # Dissection stops at this fraction of the graph...
 SMALLEST_PART = 200  # ...or at this many nodes...

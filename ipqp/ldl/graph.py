@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipqp.core.rows import Csr
-from ipqp.ldl.pointer import Indices, at, wide
 from ipqp.native.jit import Unchecked
+from ipqp.native.pointer import Indices, at, wide
 
 # The minimum-degree pool, which is indexed by 32-bit integers, is a few times the graph's size.
 MAX_SIZE = 2**29
+# If P couples this share of the variables, no equality is held back for them: that would cost most
+# fill there, and their curvature outweighs the error that it prevents.
+CURVED = 0.9
 
 
 class Graph(NamedTuple):
@@ -26,7 +29,7 @@ class Graph(NamedTuple):
     diagonal: Indices
     nodes: Indices  # Those that are present, and then those that are not.
     present: int
-    credit: Indices  # 1 for a variable, -1 for an equality, 0 for any other row.
+    credit: Indices  # 1 for a variable, -1 for a row that must wait for one, and else 0.
 
 
 def kkt_graph(P: Csr, C: Csr, absent: NDArray[np.bool_], equalities: NDArray[np.bool_]) -> Graph:
@@ -44,7 +47,9 @@ def kkt_graph(P: Csr, C: Csr, absent: NDArray[np.bool_], equalities: NDArray[np.
         P.indptr, P.indices, C.indptr, C.indices, flags, start, neighbours, source, diagonal, nodes
     )
     credit = np.ones(size, np.int32)
-    credit[len(P.indptr) - 1 :] = -equalities.view(np.int8)
+    n = len(P.indptr) - 1
+    curved = len(P.data) > n and np.count_nonzero(P.indptr[1:] - P.indptr[:-1] > 1) > CURVED * n
+    credit[n:] = 0 if curved else -equalities.view(np.int8)
     return Graph(start[:-1], neighbours, source, diagonal, nodes, present, credit)
 
 

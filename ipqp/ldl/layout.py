@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ipqp.ldl.graph import Graph
-from ipqp.ldl.pointer import Indices, at, short_loops, wide
 from ipqp.ldl.schedule import one_task, share, threads_for
-from ipqp.ldl.simd import LANES, TILE, to_boundary
 from ipqp.ldl.supernodes import MAX_WIDTH, Grouping, stride_of
 from ipqp.memory import require
+from ipqp.native.hints import short_loops
 from ipqp.native.jit import Floats, Ints, Unchecked
+from ipqp.native.pointer import Indices, at, wide
+from ipqp.native.simd import LANES, TILE, to_boundary
 
 # A panel's record: its first column; where its row numbers, values, updates and entries of the
 # matrix start; how many rows it has, its own columns included; the distance between its columns

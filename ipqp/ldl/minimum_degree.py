@@ -15,13 +15,17 @@ earns a *credit*, which elements carry, and an equality is held back until it ca
 import numpy as np
 
 from ipqp.ldl.graph import Graph
-from ipqp.ldl.pointer import Indices, Pointer, at, inlined, short_loops, wide
+from ipqp.native.hints import inlined, short_loops
 from ipqp.native.jit import Ints, Unchecked, kernel
+from ipqp.native.pointer import Indices, Pointer, at, wide
 
 # A node with more than DENSE * sqrt(nodes) neighbours is set aside and ordered last.
 DENSE = 10.0
 # A list is long if it has this many members more than the pivot has neighbours.
 LONG = 8
+# Up to this degree, ties go to the variable that has waited longest. A band is then eaten from both
+# ends, and the processor overlaps the two chains of divisions.
+THIN = 3
 STALE = -1  # In place of a variable's number of elements.
 # Redundant equalities never get credit. Held back for ever, they would form a dense block.
 MOST_DELAYS = 3
@@ -332,7 +336,12 @@ def _eliminate(
                 else:
                     key = degree[i] = max(degree[i] - eliminated, reach - weight[i])
                 if stage[i] <= current:
-                    _link(after, before, size + key, wide(i))
+                    _link(
+                        after,
+                        before,
+                        wide(before[size + key]) if key <= THIN else size + key,
+                        wide(i),
+                    )
                     lowest = min(lowest, key)
                 else:
                     after[i] = before[i] = i

@@ -22,8 +22,12 @@ from ipqp.ldl.layout import (
     VALUES,
     Ldl,
 )
-from ipqp.ldl.pointer import Pointer, at, inlined, short_loops, wide
-from ipqp.ldl.simd import (
+from ipqp.ldl.supernodes import MAX_WIDTH
+from ipqp.ldl.threads import add, post, team, wait
+from ipqp.native.hints import inlined, short_loops
+from ipqp.native.jit import Floats, kernel
+from ipqp.native.pointer import Pointer, at, wide
+from ipqp.native.simd import (
     LANES,
     NEGLIGIBLE,
     TILE,
@@ -36,9 +40,6 @@ from ipqp.ldl.simd import (
     tile_product,
     to_boundary,
 )
-from ipqp.ldl.supernodes import MAX_WIDTH
-from ipqp.ldl.threads import add, post, team, wait
-from ipqp.native.jit import Floats, kernel
 
 # Each of these is relative to the sum of the magnitudes of a pivot's terms.
 ROUNDING = 2.0**-52  # Added to every pivot, so that rounding errs on the side of definiteness.

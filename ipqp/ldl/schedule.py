@@ -7,9 +7,10 @@ as a pipeline. Each panel does its own sums in a fixed order: the bits do not de
 
 import numpy as np
 
-from ipqp.ldl.pointer import Indices, config
 from ipqp.ldl.supernodes import PANEL, PANEL_ENTRY, PANEL_PRODUCT, SCATTER
+from ipqp.native.cache import config
 from ipqp.native.jit import Ints
+from ipqp.native.pointer import Indices
 
 MAX_THREADS = 8
 TASKS_PER_THREAD = 12

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipqp.ldl.pointer import Indices, Pointer, at, inlined, short_loops, wide
+from ipqp.native.hints import inlined, short_loops
 from ipqp.native.jit import Ints, Unchecked, kernel
+from ipqp.native.pointer import Indices, Pointer, at, wide
 
 SEPARATOR = 2  # The sides are 0 and 1.
 COARSEST = 120  # Nodes.

@@ -17,10 +17,11 @@ from ipqp.ldl.layout import (
     VALUES,
     Ldl,
 )
-from ipqp.ldl.pointer import Pointer, at, short_loops, wide
-from ipqp.ldl.simd import LANES, add_to_lane, load, minus_product, prefetch, splat, store, total
 from ipqp.ldl.threads import add, post, team, wait
+from ipqp.native.hints import short_loops
 from ipqp.native.jit import Floats, kernel
+from ipqp.native.pointer import Pointer, at, wide
+from ipqp.native.simd import LANES, add_to_lane, load, minus_product, prefetch, splat, store, total
 
 FORWARD_DONE, BACKWARD_DONE = 1, 2
 AHEAD = 512  # Entries between the one in use and the one being fetched from memory.

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipqp.ldl.pointer import Indices, at, inlined, short_loops
-from ipqp.ldl.simd import LANES
 from ipqp.ldl.tree import Tree
+from ipqp.native.hints import inlined, short_loops
 from ipqp.native.jit import Floats, Unchecked, kernel
+from ipqp.native.pointer import Indices, at
+from ipqp.native.simd import LANES
 
 MAX_WIDTH = 96  # A tile's rows of a panel this wide stay in the first-level cache.
 

@@ -12,8 +12,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ipqp.ldl.pointer import Pointer, address, inlined, intrinsic
+from ipqp.native.hints import inlined
 from ipqp.native.jit import kernel
+from ipqp.native.pointer import Pointer, address, intrinsic
 
 SPINS = 400_000  # About 0.2 ms: by then the awaited thread may be in need of this core.
 NAP_MICROSECONDS = 50

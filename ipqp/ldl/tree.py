@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ipqp.ldl.graph import Graph
-from ipqp.ldl.pointer import Indices, at
 from ipqp.native.jit import Unchecked
+from ipqp.native.pointer import Indices, at
 
 WORK_ROWS = 6
 

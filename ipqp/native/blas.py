@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+from ipqp.native.pointer import address
+
 
 def _letter(letter: str) -> int:
     """An option letter, as a 32-bit integer whose first byte is right in either byte order."""
@@ -30,11 +32,11 @@ TRANSPOSE = _letter("T")
 def _routine(library: str, name: str) -> Any:
     # Calling by symbol name, not by address, is what lets the caller be cached on disk.
     for prefix in "sd":
-        address = get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
-        llvmlite.binding.add_symbol(f"ipqp_{prefix}{name}", address)
+        location = get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
+        llvmlite.binding.add_symbol(f"ipqp_{prefix}{name}", location)
 
     def declare(typing_context: Any, *arguments: Any) -> Any:
-        real = next(a.dtype for a in arguments if isinstance(a, types.Array))
+        real = next(a.dtype for a in arguments if isinstance(a, types.Array | types.CPointer))
         symbol = f"ipqp_{'s' if real == types.float32 else 'd'}{name}"
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -42,8 +44,8 @@ def _routine(library: str, name: str) -> Any:
             for kind, value in zip(
                 arguments, cgutils.unpack_tuple(builder, values[0]), strict=True
             ):
-                if isinstance(kind, types.Array):
-                    pointers.append(context.make_array(kind)(context, builder, value).data)
+                if isinstance(kind, types.Array | types.CPointer):
+                    pointers.append(address(context, builder, kind, value))
                 else:
                     wanted = real if isinstance(kind, types.Float) else types.int32
                     scalar = context.cast(builder, value, kind, wanted)

@@ -18,9 +18,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, config, serialize, types
+from numba.core import caching, compiler, serialize
 from numba.misc.appdirs import user_cache_dir
 
+config: Any = numba.config  # Its attributes are made at run time.
 PACKAGE = Path(__file__).parents[1]
 IMPORT = re.compile(rb"^from (ipqp[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -57,7 +58,7 @@ def _homes(kinds: Any) -> list[str]:
     return [
         module
         for kind in kinds
-        if isinstance(kind, types.BaseNamedTuple)
+        if hasattr(kind, "instance_class")
         for module in (kind.instance_class.__module__, *_homes(kind))
     ]
 

@@ -10,7 +10,7 @@ from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
 from ipqp.native.cache import Cache
-from ipqp.native.pipeline import EntryCompiler, KernelCompiler
+from ipqp.native.pipeline import CompactCompiler, EntryCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Floats = NDArray[np.float64]
@@ -25,7 +25,11 @@ OPTIONS: dict[str, Any] = {
 # Without Numba's runtime, passing or slicing an array costs no atomic reference count, and there
 # is much less code to optimise. The price: such code cannot allocate, and it may return a view
 # only inside a tuple and only to another kernel: a caller that counts references would free it.
-KERNEL_OPTIONS = OPTIONS | {"_nrt": False, "no_rewrites": True, "pipeline_class": KernelCompiler}
+KERNEL_OPTIONS: Any = OPTIONS | {
+    "_nrt": False,
+    "no_rewrites": True,
+    "pipeline_class": KernelCompiler,
+}
 
 
 def kernel(function: Function) -> Function:
@@ -38,15 +42,16 @@ def allocating(function: Function) -> Function:
     return cast(Function, register_jitable(**OPTIONS, _nrt=True)(function))
 
 
-def _dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    dispatcher = numba.njit(nogil=True, **options | {"pipeline_class": EntryCompiler})(function)
+def _dispatcher(function: Callable[..., Any], options: dict[str, Any], compiler: type) -> Any:
+    options = options | {"nogil": True, "pipeline_class": compiler}
+    dispatcher: Any = numba.njit(**options)(function)
     dispatcher._cache = Cache(function)
     return dispatcher
 
 
 def entry(function: Function) -> Function:
     """Code that Python calls. It compiles on first use, is cached on disk and releases the GIL."""
-    return cast(Function, _dispatcher(function, OPTIONS))
+    return cast(Function, _dispatcher(function, OPTIONS, EntryCompiler))
 
 
 def _plain(value: Any) -> Any:
@@ -66,8 +71,10 @@ class Unchecked(dict[Hashable, Callable[..., Any]]):
     Read-only arrays need no form of their own. Like a kernel, the function cannot allocate.
     """
 
+    compiler: type = EntryCompiler
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.dispatcher = _dispatcher(function, KERNEL_OPTIONS)
+        self.dispatcher = _dispatcher(function, KERNEL_OPTIONS, self.compiler)
 
     def __missing__(self, key: Hashable) -> Callable[..., Any]:
         def first_call(*arguments: Any) -> Any:
@@ -75,6 +82,12 @@ class Unchecked(dict[Hashable, Callable[..., Any]]):
             return self[key](*arguments)
 
         return first_call
+
+
+class Compact(Unchecked):
+    """The same, with no loop unrolled. That compiles sooner, and suits loops that may be short."""
+
+    compiler = CompactCompiler
 
 
 def implements(operation: Callable[..., Any], kind: type) -> Callable[[Function], Function]:

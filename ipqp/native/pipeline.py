@@ -8,7 +8,9 @@ import gc
 from types import SimpleNamespace
 from typing import Any
 
-from numba.core import codegen, compiler
+import llvmlite.binding
+from numba.core import codegen, compiler, compiler_machinery, untyped_passes
+from numba.core.rewrites.static_binop import DetectStaticBinops
 
 
 class _Fragment(codegen.JITCodeLibrary):
@@ -38,11 +40,46 @@ class _Program(codegen.JITCodeLibrary):
         for function in self._final_module.functions:
             if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN"):
                 function.linkage = "internal"
+        self._optimize()
+
+    def _optimize(self) -> None:
         super()._optimize_final_module()
+
+
+class _CompactProgram(_Program):
+    def _optimize(self) -> None:
+        tuning = llvmlite.binding.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization, tuning.slp_vectorization = True, False
+        tuning.loop_unrolling = tuning.loop_interleaving = False
+        passes = llvmlite.binding.create_pass_builder(self._codegen._tm, tuning)
+        passes.getModulePassManager().run(self._final_module, passes)
+
+
+@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+class _ConstantPowers(compiler_machinery.FunctionPass):
+    """The one rewrite of Numba's that kernels need: without it, x ** 2 is a loop."""
+
+    _name = "ipqp_constant_powers"
+
+    def __init__(self) -> None:
+        compiler_machinery.FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        rewrite = DetectStaticBinops(state)
+        for block in state.func_ir.blocks.values():
+            if rewrite.match(state.func_ir, block, None, None):
+                rewrite.apply()
+        return True
 
 
 class KernelCompiler(compiler.Compiler):
     library: type = _Fragment
+
+    def define_pipelines(self) -> Any:
+        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.add_pass_after(_ConstantPowers, untyped_passes.IRProcessing)
+        passes.finalize()
+        return [passes]
 
     def compile_extra(self, func: Any) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), func.__qualname__)
@@ -61,3 +98,7 @@ class EntryCompiler(KernelCompiler):
         finally:
             if collecting:
                 gc.enable()
+
+
+class CompactCompiler(EntryCompiler):
+    library = _CompactProgram

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from numba.core import config
+from ipqp.native.cache import config
 
 WORTH_A_THREAD = 6e6  # In arithmetic operations: several times the cost of waking one.
 LONGEST_PART = 2e10  # Under a second, which is how long Ctrl-C may have to wait.

@@ -76,8 +76,9 @@ def test_units_do_not_matter(family):
 
 def test_equalities_with_almost_no_regularisation_are_solved_accurately():
     rng = np.random.default_rng(3)
-    P, C = laplacian(12, 12), sp.kron(sp.eye_array(72), [[0.3, -1.7]])
-    d, b = np.full(216, 1e-14), rng.normal(size=216)
+    P = sp.block_diag([laplacian(12, 12), sp.eye_array(50)])
+    C = sp.kron(sp.eye_array(72, 97), [[0.3, -1.7]])
+    d, b = np.full(266, 1e-14), rng.normal(size=266)
     assert backward_error(matrix(P, C, d), solved(build(P, C, None, True), d, b), b) < 1e-12
 
 

@@ -86,10 +86,10 @@ def test_a_cut_separates_a_mesh_along_about_one_line(cut):
 
 
 def test_an_equality_follows_one_of_its_variables():
-    P = laplacian(12, 12)
-    C = sp.kron(sp.eye_array(72), [[1.0, -1.0]]).tocsr()  # These rows have the lowest degree.
+    P = sp.block_diag([laplacian(12, 12), sp.eye_array(50)])
+    C = sp.kron(sp.eye_array(72, 97), [[1.0, -1.0]])  # These rows have the lowest degree.
     rank = np.argsort(minimum_degree(graph_of(P, C, equalities=True)))
-    assert np.all(rank[144:] > rank[:144].reshape(72, 2).min(axis=1))
+    assert np.all(rank[194:] > rank[:144].reshape(72, 2).min(axis=1))
 
 
 @pytest.mark.parametrize("copies", [1, 5])

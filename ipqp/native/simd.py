@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from ipqp.ldl.pointer import address, config, intrinsic
+from ipqp.native.cache import config
+from ipqp.native.pointer import address, intrinsic
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
@@ -27,7 +28,7 @@ NEGLIGIBLE = 1e-120
 
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, LANES)
-_FUSE = ("contract",)
+FUSE = ("contract",)
 
 
 class _Vector(types.Type):
@@ -48,9 +49,10 @@ def _slot(builder: Any, base: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(base, [offset]), _VECTOR.as_pointer())
 
 
-def _splat(builder: Any, x: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), x, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+def broadcast(builder: Any, x: Any, vector: Any = _VECTOR) -> Any:
+    """For code generators: x in every lane."""
+    first = builder.insert_element(vector(ir.Undefined), x, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, vector.count)(None))
 
 
 def _prefetch(builder: Any, base: Any, offset: Any) -> None:
@@ -105,13 +107,13 @@ def store(typing_context: Any, target: Any, offset: Any, v: Any) -> Any:
 @intrinsic
 def splat(typing_context: Any, x: Any) -> Any:
     """x in every lane."""
-    return _operation(_vector(types.float64), _splat)
+    return _operation(_vector(types.float64), broadcast)
 
 
 @intrinsic
 def minus_product(typing_context: Any, c: Any, u: Any, v: Any) -> Any:
     """c - u v."""
-    return _operation(c(c, u, v), lambda b, c, u, v: b.fsub(c, b.fmul(u, v, "", _FUSE), "", _FUSE))
+    return _operation(c(c, u, v), lambda b, c, u, v: b.fsub(c, b.fmul(u, v, "", FUSE), "", FUSE))
 
 
 @intrinsic
@@ -147,8 +149,8 @@ def add_to_lane(typing_context: Any, v: Any, lane: Any, x: Any) -> Any:
 
     def build(builder: Any, v: Any, lane: Any, x: Any) -> Any:
         numbers = _VECTOR([float(i) for i in range(LANES)])
-        chosen = builder.fcmp_ordered("==", numbers, _splat(builder, lane))
-        return builder.select(chosen, builder.fadd(v, _splat(builder, x)), v)
+        chosen = builder.fcmp_ordered("==", numbers, broadcast(builder, lane))
+        return builder.select(chosen, builder.fadd(v, broadcast(builder, x)), v)
 
     return _operation(v(v, types.float64, types.float64), build)
 
@@ -167,10 +169,10 @@ def tile_product(typing_context: Any, a: Any, stride: Any, b: Any, depth: Any, o
             for i in range(0, TILE, 8):  # The next tile: too many streams for the hardware.
                 _prefetch(builder, column, index(TILE + 7 + i))
             for j in range(LANES):
-                factor = _splat(builder, builder.load(builder.gep(row, [index(j)])))
+                factor = broadcast(builder, builder.load(builder.gep(row, [index(j)])))
                 for half, cell in zip(halves, sums[2 * j : 2 * j + 2], strict=True):
-                    term = builder.fmul(half, factor, flags=_FUSE)
-                    builder.store(builder.fadd(builder.load(cell), term, flags=_FUSE), cell)
+                    term = builder.fmul(half, factor, flags=FUSE)
+                    builder.store(builder.fadd(builder.load(cell), term, flags=FUSE), cell)
         for i, cell in enumerate(sums):
             builder.store(builder.load(cell), _slot(builder, out, index(i * LANES)), align=8)
 

@@ -7,17 +7,17 @@ words. Sparse algorithms do little else, so they run and compile faster on addre
 from collections.abc import Callable
 from typing import Any, cast
 
-import numba
 import numpy as np
 from numba import extending, types
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
+from ipqp.native.cache import config
+
 Indices = NDArray[np.int32]
 Pointer = NDArray[Any]
 # Numba's own annotation would have every caller pass the typing context.
 intrinsic: Any = extending.intrinsic
-config: Any = numba.config  # Its attributes are made at run time.
 # An index as a 64-bit integer, so that a kernel is compiled for that type alone.
 wide: Callable[[Any], int] = cast(Any, np.int64)
 
@@ -55,18 +55,22 @@ def at(typing_context: Any, array: Any, offset: Any) -> Any:
     return result(array, types.intp), generate
 
 
-def _hint(*attributes: str) -> Any:
-    """A call that gives LLVM these attributes for the function that it is in."""
+@intrinsic
+def singles(typing_context: Any, doubles: Any) -> Any:
+    """The memory at an address from `at`, as twice as many single-precision numbers."""
+    checked = isinstance(doubles, types.Array)
+    result = doubles.copy(dtype=types.float32) if checked else types.CPointer(types.float32)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for attribute in attributes:
-            builder.function.attributes.add(attribute)
-        return context.get_dummy_value()
+        kind = context.get_value_type(types.CPointer(types.float32))
+        first = builder.bitcast(address(context, builder, doubles, values[0]), kind)
+        if not checked:
+            return first
+        count = context.make_array(doubles)(context, builder, values[0]).nitems
+        view = context.make_array(result)(context, builder)
+        populate_array(
+            view, first, [builder.add(count, count)], [count.type(4)], count.type(4), None
+        )
+        return view._getvalue()
 
-    return intrinsic(lambda typing_context: (types.none(), generate))
-
-
-# For a function whose loops turn only a few times: do not unroll or vectorise them.
-short_loops = _hint("optsize", "noimplicitfloat", "noinline")
-# For a small function that such a one calls, where it would otherwise stay a call.
-inlined = _hint("alwaysinline")
+    return result(doubles), generate
