@@ -48,6 +48,7 @@ def _read(module: str) -> tuple[bytes, list[str]]:
                 name.decode()
                 for parent, members in IMPORT.findall(text)
                 for name in (parent, *(parent + b"." + m for m in re.findall(rb"\w+", members)))
+                if name != b"ipqp"  # It only exports, and would bring in everything.
             ]
             return hashlib.sha256(text).digest(), names
     return b"", []
