@@ -192,7 +192,7 @@ class Reduction:
 def _functions(model: Any) -> Any:
     if function := getattr(model, "_function_", None):
         terms = function.terms
-        if function.space.group or terms.orders.any():
+        if function.space.group or function.trend is not None or terms.orders.any():
             return _Constrained(function)
         return tube.Expansion(function.space.kernel, terms.centres, function.weights[:, None])
     kernel, coef = model._kernel_, model._coef_
@@ -232,7 +232,7 @@ class _Constrained(NamedTuple):
     def mass(self) -> Floats:
         terms, squares = self.function.terms, self.kernel.diagonal(self.centres)
         for own, direction, order in self._derivatives():
-            some = tube.Terms._make(array[own] for array in terms)
+            some = tube.Terms.of([(terms.centres[own], direction, order)])
             matrix = tube.term_matrix(self.kernel, some, some.centres, direction, order)
             squares[own] = abs(matrix.diagonal())
         return np.array([abs(self.function.weights) @ np.sqrt(squares)])
@@ -240,6 +240,5 @@ class _Constrained(NamedTuple):
     def _derivatives(self) -> Any:
         """The terms of each direction and nonzero order."""
         terms = self.function.terms
-        kinds = np.column_stack([terms.directions, terms.orders])
-        for kind in np.unique(kinds[terms.orders > 0], axis=0):
-            yield np.flatnonzero((kinds == kind).all(axis=1)), kind[:-1].copy(), int(kind[-1])
+        runs = map(slice, [0, *terms.ends[:-1]], terms.ends)
+        return [run for run in zip(runs, terms.directions, terms.orders, strict=True) if run[2]]

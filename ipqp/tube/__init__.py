@@ -13,6 +13,7 @@ from ipqp.tube.groups import Groups, stored
 from ipqp.tube.kernels import Kernel, as_points
 from ipqp.tube.mixture import solve_mixture
 from ipqp.tube.nystrom import NystromGram
+from ipqp.tube.pivoting import approach
 from ipqp.tube.problem import ConflictError, Loss, Rows, Solution, StallError
 from ipqp.tube.reduced import Reduced, Reducer
 from ipqp.tube.sources import FunctionGram, MatrixGram, PointGram, call_kernel, pick
@@ -37,6 +38,7 @@ __all__ = [
     "StallError",
     "SumGram",
     "Terms",
+    "approach",
     "as_points",
     "call_kernel",
     "descend",

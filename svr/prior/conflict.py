@@ -11,6 +11,8 @@ from svr.prior.knowledge import Knowledge
 from svr.prior.posing import Posed, join
 from svr.prior.space import Space
 
+STRAIN = 1e5
+
 
 class ConstraintConflictError(ValueError):
     """No fit meets all of the hard `constraints`."""
@@ -32,31 +34,35 @@ def explain(
     knowledge: Knowledge,
     posed: Sequence[Posed],
     border: Border,
+    spread: float,
 ) -> ConstraintConflictError | None:
     """Constraints that conflict, of which none can be spared. None if the data is at fault.
 
     The solver's certificate gives the suspects. It may involve more than it needs to, so each is
     left out in turn. Rows that all but conflict give no certificate: their multipliers grow until
-    rounding stalls the solve, and then every hard constraint is a suspect.
+    rounding stalls the solve, and then every hard constraint is a suspect. Rows also conflict if the
+    least function that meets them is a sum of terms far larger than `spread` or any limit.
     """
     positions = np.array([claim.position for claim in knowledge.claims], dtype=int)
     hard = [claim.position for claim in knowledge.claims if claim.cost == np.inf]
 
     def conflicting(suspects: list[int], space: Space = border.space) -> bool:
         some = [p for p, position in zip(posed, positions, strict=True) if position in suspects]
-        rows, scales = join(some, space)
+        blocks, rows, scales = join(some, space)
         if not len(scales):
             return False
         try:
-            tube.solve(border.alone([p.rows.functionals for p in some], scales, space), rows)
+            beta = tube.solve(gram := border.alone(blocks, space), rows).beta
         except (tube.ConflictError, tube.StallError):
             return True
-        return False
+        limits = np.concatenate([rows.lower, rows.upper])
+        size = max(spread, np.ptp(limits[np.isfinite(limits)]) if beta.any() else 0.0)
+        return bool(abs(beta) @ gram.diagonal > STRAIN * size)
 
     suspects = sorted(set(hard))
     if isinstance(failure, tube.ConflictError):
         owners = np.repeat(positions, [len(p.beta) for p in posed])
-        rows = failure.rows - border.samples
+        rows = failure.rows - border.points.size
         suspects = np.unique(owners[rows[rows >= 0]]).tolist()
         if (rows < 0).any() and not conflicting(suspects):  # With C = inf, samples are hard too.
             return None

@@ -14,12 +14,14 @@ class Functionals(NamedTuple):
     """Linear functionals: `weights` times f's derivative of `order` along `feature` at `points`.
 
     `weights` is a CSR array with a column for each point. None stands for the identity.
+    The derivative is per `step` of the feature.
     """
 
     points: Floats
     weights: Any = None
     feature: int = 0
     order: int = 0
+    step: float = 1.0
 
     @classmethod
     def pairs(cls, first: Floats, second: Floats, factor: float) -> "Functionals":

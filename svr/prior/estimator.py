@@ -1,6 +1,5 @@
 """Support vector regression with prior knowledge."""
 
-import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -14,12 +13,12 @@ from ipqp import memory, tube
 from ipqp.native.jit import Floats
 from svr import kernels
 from svr.base import Fit, Training
-from svr.prior.border import Border
+from svr.prior.border import Border, FactorBorder
 from svr.prior.conflict import explain
 from svr.prior.constraint import Constraint
 from svr.prior.exchange import exchange
 from svr.prior.inputs import Inputs
-from svr.prior.knowledge import read
+from svr.prior.knowledge import Knowledge, read
 from svr.prior.report import ConstraintReport, report
 from svr.prior.space import Function, Lookup, Space
 from svr.regression import SVR
@@ -177,16 +176,17 @@ class PKSVR(SVR):
             return super()._optimise(data)
 
         points = inputs.X[data.index]
-        posed = knowledge.pose(points, _spread(data))
-        border = Border(
-            space, points, data.gram, lambda Z: self._gram(data.kernel, Z, np.arange(len(Z)))
-        )
+        spread = _spread(data)
+        posed = knowledge.pose(points, spread)
+        border = self._border(data, knowledge, points)
         samples = self._rows(data)._replace(offset=np.full(len(points), space.constant))
-        solve = functools.partial(self._solve, loss=self._loss(data))
+        loss, start = self._loss(data), self._start(data)
         try:
-            outcome = exchange(border, samples, posed, solve, self._start(data), bool(self.verbose))
+            outcome = exchange(
+                border, self._box_, samples, loss, posed, self._solve, start, bool(self.verbose)
+            )
         except (tube.ConflictError, tube.StallError) as failure:
-            raise (explain(failure, knowledge, posed, border) or failure) from None
+            raise (explain(failure, knowledge, posed, border, spread) or failure) from None
 
         function, solution = outcome.trial.function, outcome.solution
         self.constraint_report_ = report(knowledge, posed, function, inputs)
@@ -204,6 +204,12 @@ class PKSVR(SVR):
             )
         intercept = np.array([space.constant * solution.intercept])
         return Fit(solution.beta[None, : len(points)], intercept, solution.gap, outcome.iterations)
+
+    def _border(self, data: Training, knowledge: Knowledge, points: Floats) -> Border:
+        gram, space = data.gram, knowledge.space
+        if isinstance(gram, tube.FactorGram):
+            return FactorBorder(space, points, gram, knowledge.domain, knowledge.shapes)
+        return Border(space, points, gram, lambda Z: self._gram(data.kernel, Z, np.arange(len(Z))))
 
     def _confined(self, X: Any) -> Any:
         """The points at which the fit is evaluated for X."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.stats import qmc
 
 from ipqp.native.jit import Floats, Ints
 
@@ -26,6 +27,10 @@ class Box(NamedTuple):
 
     def clip(self, points: Floats) -> Floats:
         return np.clip(points, self.lower, self.upper)
+
+    def spread(self, count: int) -> Floats:
+        """Evenly spread points. `count` is a power of two."""
+        return self.lower + qmc.Sobol(len(self.lower), scramble=False).random(count) * self.width
 
     def contains(self, points: Floats) -> Any:
         return ((self.lower <= points) & (points <= self.upper)).all(axis=1)

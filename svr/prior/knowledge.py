@@ -10,6 +10,7 @@ from ipqp.native.jit import Floats
 from svr.prior.constraint import Constraint
 from svr.prior.demands import AtPoints, Demand, Mirror, OverRegion
 from svr.prior.domain import find_domain, restrict
+from svr.prior.implied import implied
 from svr.prior.inputs import Box, Inputs
 from svr.prior.posing import Posed, PosedPoints, PosedRegion, PosedSoftRegion, Setting
 from svr.prior.shapes import monotonic
@@ -25,6 +26,7 @@ class Claim(NamedTuple):
     position: int
     cost: float
     demand: Any
+    implied: bool = False  # It follows from another claim, and is left out of the report.
 
 
 class Knowledge(NamedTuple):
@@ -37,18 +39,40 @@ class Knowledge(NamedTuple):
     domain: Box
     clamps: bool  # Whether the shape could break outside the domain.
 
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """The feature and the order of each derivative that is limited over a region."""
+        regions = (claim.demand for claim in self.claims if isinstance(claim.demand, OverRegion))
+        return [(region.feature, region.order) for region in regions if region.order]
+
     def pose(self, data: Floats, spread: float) -> list[Posed]:
         """The first rows of each claim."""
         setting = Setting(self.space, self.domain, data, spread)
         posed: list[Posed] = []
-        for _, cost, demand in self.claims:
+        for _, cost, demand, _ in self.claims:
             if isinstance(demand, AtPoints):
                 posed.append(PosedPoints(demand, cost, setting))
             elif cost < np.inf:
                 posed.append(PosedSoftRegion(demand, cost, setting))
             else:
-                posed.append(PosedRegion(demand, self._seeds(demand), setting))
+                posed.append(
+                    PosedRegion(demand, self._seeds(demand), self._opposed(demand), setting)
+                )
         return posed
+
+    def _rivals(self, region: OverRegion) -> Iterator[AtPoints | OverRegion]:
+        """The other hard demands on the same derivative."""
+        for _, cost, other, _ in self.claims:
+            rows = other.functionals if isinstance(other, AtPoints) else other
+            same = (rows.order, rows.feature) == (region.order, region.feature)
+            if same and cost == np.inf and other is not region:
+                yield other
+
+    def _opposed(self, region: OverRegion) -> bool:
+        return any(
+            np.any(other.lower >= region.upper) or np.any(other.upper <= region.lower)
+            for other in self._rivals(region)
+        )
 
     def _seeds(self, region: OverRegion) -> Floats:
         """Points where other hard demands bear on the same derivative.
@@ -56,12 +80,10 @@ class Knowledge(NamedTuple):
         With rows there from the start, a conflict is exact. The search would only creep up on it.
         """
         seeds = [np.empty((0, len(region.box.lower)))]
-        for _, cost, other in self.claims:
-            rows = other.functionals if isinstance(other, AtPoints) else other
-            if cost < np.inf or (rows.order, rows.feature) != (region.order, region.feature):
-                continue
+        for other in self._rivals(region):
             if isinstance(other, AtPoints):
-                points = rows.points[region.box.contains(rows.points)]
+                points = other.functionals.points
+                points = points[region.box.contains(points)]
                 seeds.append(points[:: max(-(-len(points) // MOST_SEEDS), 1)])
             elif other.lower > region.upper or other.upper < region.lower:
                 corner = np.maximum(region.box.lower, other.box.lower)[None]
@@ -107,7 +129,7 @@ def read(
     box = find_domain(domain, inputs, demands, [*space.group, *soft_mirrors])
     # A derivative of the polynomial's own degree is constant, so its sign holds everywhere.
     clamps = any(region.order < space.degree for region in regions)
-    for k, (position, _, demand) in enumerate(claims):
+    for k, (position, _, demand, _) in enumerate(claims):
         with blamed(listed[position]):
             if isinstance(demand, OverRegion):
                 demand = rows = restrict(demand, box, inputs)
@@ -120,4 +142,9 @@ def read(
             if rows.order:
                 space.require_derivatives()
         claims[k] = claims[k]._replace(demand=demand)
+    hard = [claim for claim in claims if claim.cost == np.inf]
+    for position, cost, demand, _ in hard:
+        shaped = isinstance(demand, OverRegion) and 0 < demand.order < space.degree
+        if shaped and (more := implied(demand, [claim.demand for claim in hard])):
+            claims.append(Claim(position, cost, more, implied=True))
     return Knowledge(listed, claims, [claim.position for claim in mirrors], space, box, clamps)

@@ -84,7 +84,7 @@ def _crosses(box: Box, anchors: Floats, j: int) -> bool:
 
 
 def _mark(ax: Any, demand: AtPoints, j: int, colour: str, label: str) -> dict[str, Any]:
-    (points, weights, _, order), lower, upper = demand
+    (points, weights, _, order, _), lower, upper = demand
     entry = {}
     if weights is None and not order:
         kinds = (

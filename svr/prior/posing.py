@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import qmc
+import scipy.sparse as sp
 
 from ipqp import tube
 from ipqp.native.jit import Floats
 from svr.prior.certify import MOST_FEATURES, certify
-from svr.prior.demands import AtPoints, OverRegion
+from svr.prior.demands import AtPoints, Functionals, OverRegion
 from svr.prior.inputs import Box
 from svr.prior.search import QUICK, THOROUGH, Search, grid, slack
 from svr.prior.space import Function, Space
@@ -33,10 +33,12 @@ class Policy(NamedTuple):
 
 
 FEW_FEATURES = Policy(1e-7, 2e-5, 1e-2, 1e-3, 0.02, 256)
-MANY_FEATURES = Policy(5e-4, 1e-2, 1e-1, 2e-2, 0.3, 128)
+MANY_FEATURES = Policy(5e-4, 1e-2, 1e-1, 5e-2, 0.3, 256)
 WIDENING = 1.3
 OVERSHOOT = 3.0
 PATIENCE = 2
+LEEWAY = 0.1
+NEAR = 0.5
 
 
 class Setting(NamedTuple):
@@ -62,21 +64,27 @@ class Posed(ABC):
     rows: AtPoints
     beta: Floats
     held = "at points"
+    searches = False
+    lean = 0.0  # The margin, with its sign, that the fit's trend should have in this derivative.
+    leeway = np.inf  # If finite, rough solves may serve, whose scaled rows are out by this much.
 
     def __init__(self, setting: Setting, feature: int, order: int, cost: float) -> None:
         self.cost, self.feature, self.order = cost, feature, order
-        self.length = setting.space.lengths(setting.domain)[feature] ** order
+        self._step = setting.space.lengths(setting.domain)[feature]
         # A violation of one unit, all across the domain, would put f out by `spread`.
         width = setting.domain.width[feature] or setting.space.scale[feature]
         self.unit = setting.spread * (1, 1 / width, 8 / width**2)[order]
 
-    def scales(self) -> Floats:
-        """Factors that bring the rows to about the size of the samples' rows."""
-        weights = self.rows.functionals.weights
-        if weights is None:
-            return np.full(len(self.beta), self.length)
-        largest = abs(weights).max(axis=1).toarray().ravel() if weights.nnz else 0 * self.beta
-        return self.length / np.where(largest > 0, largest, 1.0)
+    def scaled(self) -> tuple[Functionals, Floats]:
+        """The rows' functionals at about the size of a sample's, and the factor of each."""
+        rows = self.rows.functionals._replace(step=self._step)
+        scales = np.full(rows.size, self._step**self.order)
+        if rows.weights is None or not rows.weights.nnz:
+            return rows, scales
+        largest = abs(rows.weights).max(axis=1).toarray().ravel()
+        largest[largest == 0] = 1.0
+        weights = sp.csr_array(sp.diags_array(1 / largest) @ rows.weights)
+        return rows._replace(weights=weights), scales / largest
 
     @abstractmethod
     def accepts(self, trial: Trial) -> bool:
@@ -108,7 +116,7 @@ class PosedPoints(Posed):
         self._all = self.rows = demand
         self._chosen = np.arange(functionals.size)
         self.beta = np.zeros(functionals.size)
-        self._tolerances = POINT_TOLERANCE * self.unit * self.length / self.scales()
+        self._tolerances = POINT_TOLERANCE * self.unit * self._step**self.order / self.scaled()[1]
         self._broken = self._chosen[:0]
         if functionals.size > ALL_AT_ONCE:
             self._chosen, self.beta = self._chosen[:0], self.beta[:0]
@@ -153,8 +161,7 @@ class PosedSoftRegion(PosedPoints):
             side = ALL_AT_ONCE // 2 if dimension < 2 else SOFT_POINTS**0.5
             points = grid(box, np.full(len(box.lower), side))
         else:
-            shares = qmc.Sobol(len(box.lower), scramble=False).random(SOFT_POINTS)
-            points = box.lower + shares * box.width
+            points = box.spread(SOFT_POINTS)
         lower, upper = (np.full(len(points), limit) for limit in (region.lower, region.upper))
         super().__init__(AtPoints(region.at(points), lower, upper), cost / len(points), setting)
         self._region = region
@@ -179,8 +186,10 @@ class PosedRegion(Posed):
     """
 
     held = "unfinished"
+    searches = True
 
-    def __init__(self, region: OverRegion, seeds: Floats, setting: Setting) -> None:
+    def __init__(self, region: OverRegion, seeds: Floats, opposed: bool, setting: Setting) -> None:
+        """`opposed` is whether another demand limits the same derivative from the other side."""
         super().__init__(setting, region.feature, region.order, np.inf)
         self._region = region
         self._search = Search(region, setting.space.lengths(setting.domain), setting.data)
@@ -188,10 +197,21 @@ class PosedRegion(Posed):
         size = max((abs(v) for v in (region.lower, region.upper) if np.isfinite(v)), default=0.0)
         self._tolerance = max(self._policy.tolerance * self.unit, ROUNDING * size)
         self._widest = min(self._policy.widest * self.unit, (region.upper - region.lower) / 4)
+        self._widest /= max(region.order, 1)  # A margin on curvature biases the fit more.
         self._flat = setting.space.degree - region.order <= 1  # Then the worst point is a vertex.
         if self._flat:
             self._tolerance, self._widest = max(POINT_TOLERANCE * self.unit, ROUNDING * size), 0.0
         self._margin = min(self._policy.margin * self.unit, self._widest)
+        if self._policy is MANY_FEATURES and not self._flat:
+            self.leeway = LEEWAY * self._margin * self._step**self.order
+        self._sign, self._searched = 0, False
+        if (
+            self._policy is MANY_FEATURES
+            and setting.space.takes_trend
+            and region.order
+            and not opposed
+        ):
+            self._sign = int(region.lower == 0) - int(region.upper == 0)
         self._points = seeds
         self._margins, self._idle, self.beta = np.zeros((3, len(seeds)))
         self._low = self._points, self._margins
@@ -225,17 +245,18 @@ class PosedRegion(Posed):
             slacks = slack(self._region, trial.function.apply(self._region.at(proof.violators)))
             self._low = proof.violators[slacks.argsort()], np.sort(slacks)
             return False
-        if not proof.complete:
+        if not proof.complete and not self._searched:
             self._low = self._search.run(
                 trial.function, THOROUGH, active.repeat(2, axis=0), self._margin / 2
             )
+        self._searched = self._holds()
         if self._holds():
             self.held = "certified" if proof.complete else "searched"
         return self._holds()
 
     def revise(self) -> None:
-        points, slacks = self._low
-        points = points[: np.searchsorted(slacks, 0.0)]
+        (points, slacks), self._searched = self._low, False
+        points = points[: np.searchsorted(slacks, NEAR * abs(self._sign * self.lean))]
         new = self._search.apart(
             points, self._policy.spacing, 1 if self._flat else self._policy.batch
         )
@@ -245,12 +266,15 @@ class PosedRegion(Posed):
         self._points = np.vstack([self._points[kept], points[new]])
         self._margins = np.concatenate([self._margins[kept], margins])
         self._idle, self.beta = (np.pad(a[kept], (0, len(new))) for a in (self._idle, self.beta))
-        self._margin = min(self._margin * WIDENING, self._widest)
+        if self._sign and (len(new) or self.lean):
+            self._margins[:], self.lean = self._margin, self._sign * self._margin
+        if len(new):
+            self._margin = min(self._margin * WIDENING, self._widest)
         self._pose()
 
     def loosen(self) -> bool:
-        tightened = bool(self._margins.any())
-        self._margins[:] = self._margin = self._widest = 0.0
+        tightened = bool(self._margins.any() or self.lean)
+        self._margins[:] = self._margin = self._widest = self.lean = 0.0
         self._pose()
         return tightened
 
@@ -259,13 +283,13 @@ class PosedRegion(Posed):
         return float(slacks[0]), points[0]
 
 
-def join(posed: Sequence[Posed], space: Space) -> tuple[tube.Rows, Floats]:
-    """The rows of some demands for the solver, and the factor by which each is scaled."""
-    tables = [np.empty((5, 0))]
+def join(posed: Sequence[Posed], space: Space) -> tuple[list[Functionals], tube.Rows, Floats]:
+    """Some demands as the solver takes them, and the factor by which each row is scaled."""
+    blocks, tables = [], [np.empty((5, 0))]
     for p in posed:
-        functionals, lower, upper = p.rows
-        cost = np.full(len(lower), p.cost)
-        tables.append(np.array([lower, upper, cost, space.offsets(functionals), p.scales()]))
+        block, scales = p.scaled()
+        blocks.append(block)
+        limits = p.rows.lower * scales, p.rows.upper * scales
+        tables.append(np.array([*limits, p.cost / scales, space.offsets(block), scales]))
     lower, upper, cost, offset, scales = np.hstack(tables)
-    cost /= scales
-    return tube.Rows(lower * scales, upper * scales, cost, cost, offset * scales), scales
+    return blocks, tube.Rows(lower, upper, cost, cost, offset), scales

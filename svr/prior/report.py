@@ -50,7 +50,10 @@ def report(
 ) -> ConstraintReport:
     findings = []
     for position, constraint in enumerate(knowledge.constraints):
-        own = [p for p, c in zip(posed, knowledge.claims, strict=True) if c.position == position]
+        pairs = [
+            (p, c) for p, c in zip(posed, knowledge.claims, strict=True) if c.position == position
+        ]
+        own = [p for p, claim in pairs if not claim.implied]
         if not own:  # It is a symmetry, which every function of the space has.
             findings.append(Finding(constraint, 0.0, None, None, True, "certified"))
             continue
@@ -63,7 +66,7 @@ def report(
                 max(0.0, -slack),
                 {"row": int(point[0])} if inputs.precomputed else location,
                 inputs.label(tightest.feature) if tightest.order else None,
-                any(p.beta.any() for p in own),
+                any(p.beta.any() for p, _ in pairs),
                 min((p.held for p in own), key=WEAKEST_FIRST.index),
             )
         )

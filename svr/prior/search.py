@@ -31,6 +31,7 @@ JITTER = 0.3
 ON_A_FACE = 0.5  # The worst points tend to lie on faces, so this share of coordinates starts there.
 REMEMBERED = 256
 SAME_PLACE = 0.1
+SINGLE = float(np.finfo(np.float32).eps)
 
 
 def slack(region: OverRegion, values: Floats) -> Floats:
@@ -40,9 +41,9 @@ def slack(region: OverRegion, values: Floats) -> Floats:
 
 def grid(box: Box, counts: Floats) -> Floats:
     """Evenly spaced points, with the ends, along each feature that varies."""
-    axes = np.flatnonzero(box.width)
-    lines = [np.linspace(box.lower[j], box.upper[j], int(counts[j])) for j in axes]
-    points = np.tile(box.lower, (int(counts[axes].prod()), 1))
+    axes, whole = np.flatnonzero(box.width), counts.astype(int)
+    lines = [np.linspace(box.lower[j], box.upper[j], whole[j]) for j in axes]
+    points = np.tile(box.lower, (whole[axes].prod(), 1))
     for j, coordinates in zip(axes, np.meshgrid(*lines), strict=True):
         points[:, j] = coordinates.ravel()
     return points
@@ -65,17 +66,17 @@ class Search:
         Some paths start around the points `near`. Low points above `level` are of no interest,
         unless there are no others.
         """
-        region = self._region
+        region, low = self._region, self.dimension in GRID
+        rough = not low and self._single_error(function) < level / 10
 
         def slack_and_gradient(points: Floats) -> Floats:
-            found = function.with_gradient(points, region.feature, region.order, region.box)
+            found = function.with_gradient(points, region.feature, region.order, region.box, rough)
             values = found[:, 0].copy()
             found[region.upper - values < values - region.lower] *= -1
             found[:, 0] = slack(region, values)
             return found
 
         starts = self._starts(effort, near)
-        low = self.dimension in GRID
         paths = len(starts) if low else effort.paths + len(near) // 2
         points, slacks = tube.descend(
             slack_and_gradient,
@@ -87,10 +88,23 @@ class Search:
             level=level,
             reach=REACH,
         )
+        if rough:
+            close = np.flatnonzero(slacks < slacks.min() + level / 2)
+            slacks[close] = slack(region, function.apply(region.at(points[close])))
         order = np.argsort(slacks, kind="stable")
         points, slacks = points[order], slacks[order]
         self._known = points[self.apart(points, SAME_PLACE, REMEMBERED)]
         return points, slacks
+
+    def _single_error(self, function: Function) -> float:
+        """About the error that float32 would make in the slack."""
+        space, region = function.space, self._region
+        if not space.smooth or space.degree < np.inf or not len(function.weights):
+            return np.inf
+        reach = (2 * space.kernel.gamma) ** 0.5
+        extent = reach * np.ptp(function.terms.centres, axis=0).max()
+        size = np.sqrt(np.square(function.weights).sum()) * (1 + extent)
+        return float(SINGLE * size * (reach / space.scale[region.feature]) ** region.order)
 
     def apart(self, points: Floats, radius: float, limit: int) -> np.ndarray:
         """The positions of up to `limit` points that are `radius` lengths from all earlier ones."""
