@@ -10,7 +10,7 @@ from ipqp.core.state import Memory
 from ipqp.data import choice, compressed
 from ipqp.data.arguments import Data, Square, no_rows
 from ipqp.data.model import Model, find_pinned, pose, sparse_rows
-from ipqp.kkt import bordered, dense, hosted, lowrank, paired
+from ipqp.kkt import bordered, dense, lowrank, paired
 from ipqp.memory import require
 from ipqp.native.jit import Floats
 from ipqp.structured import LowRank, Paired
@@ -26,7 +26,7 @@ def build(data: Data, memory: Memory) -> Model:
     K, extra = (P.K, P.diagonal) if isinstance(P, Paired) else (data.P, None)
     if not isinstance(K.matrix, LowRank):
         return _paired(data, memory, K)
-    F = tall.adopt("LowRank's F", K.matrix.F)
+    F: tall.Tall = K.matrix.F
     (n, r), rows = F.shape, data.A.wide + data.G.wide
     formed, factored = dense.work(n, rows), lowrank.work(n, r, rows)
     if formed[0] + SOLVES * formed[1] > factored[0] + SOLVES * factored[1] or _lifts(data, r):
@@ -42,19 +42,16 @@ def _low_rank(
     data: Data, memory: Memory, F: tall.Tall, diagonal: Floats, extra: Floats | None
 ) -> Model:
     n, C = len(data.q), sparse_rows(data)
-    host: hosted.Host
     if _lifts(data, F.shape[1]):
-        from ipqp.kkt.lifted import Lifted
+        from ipqp.kkt import lifted
 
-        host = lifted = Lifted(F, diagonal, extra, C)
-        work, pinned = lifted.work, None
-    else:
-        pinned = _pinned_rows(data, memory, C)
-        rows = np.arange(len(C.indptr) - 1) if pinned is None else np.flatnonzero(~pinned[n:])
-        host = lowrank.build(F, diagonal, extra, C, rows)
-        work = lowrank.work(len(F), F.shape[1], len(rows))
-    kkt = hosted.build(host, n + len(C.indptr) - 1)
-    return Model("hosted", kkt, pose(data, C, work, False), memory, pinned)
+        wider = lifted.build(F, diagonal, extra, C)
+        work = wider.inner.factor_work, wider.inner.solve_work
+        return Model("lifted", wider, pose(data, C, work, False), memory, None)
+    pinned = _pinned_rows(data, memory, C)
+    rows = np.arange(len(C.indptr) - 1) if pinned is None else np.flatnonzero(~pinned[n:])
+    kkt, work = lowrank.build(F, diagonal, extra, C, rows), lowrank.work(*F.shape, len(rows))
+    return Model("low rank", kkt, pose(data, C, work, False), memory, pinned)
 
 
 def _lifts(data: Data, r: int) -> bool:

@@ -13,196 +13,323 @@ of M is tiny (Fine and Scheinberg 2001). It fails in two ways, with one cure eac
   the sum, and folded into R by Householder reflections, whose error is that of R and not of R'R.
 - x = inv(M) (v - U w) cancels. The error shows in the second block row, and is taken out by solving
   for it alone: the corrected seminormal equations (Bjorck 1987).
+
+For a pair, in the terms of `kkt.paired` and with e the diagonal that is added to K::
+
+    inv(M) = [a, -a*]' [a, -a*] / (e + a D) + [1, 1]' [1, 1] / (D + D*)
+
+So either way U' inv(M) U = [F, border]' diag(weights) [F, border], plus a corner for a pair's rows.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.linalg import lapack
 
 from ipqp import memory
-from ipqp.core.rows import Csr
+from ipqp.core.rows import Csr, add_row, row_dot
 from ipqp.core.state import EPS
-from ipqp.native.jit import Floats, Ints
+from ipqp.kkt import products
+from ipqp.kkt.interface import factor, multiply, solve
+from ipqp.kkt.products import Products
+from ipqp.native import blas
+from ipqp.native.jit import Floats, Ints, Unchecked, implements, kernel
 from ipqp.tall import Tall
 
 MOST_LOSS = 1e-5  # The relative error that summing may leave in inv(S).
 WIDEN = 16  # The heavy rows grow by this factor until that holds.
+BISECTIONS = 14  # In the search for the lightest heavy row.
 ACCURACY = 1e-9  # Of a solution. The loop refines it further if it needs to.
 MOST_PASSES = 5
-REFLECTED_ENTRIES = 1 << 20  # Of heavy rows at a time.
 REFLECTORS = 32
 
+SQUARES, SIZES, WEIGHTS, FIRST, SECOND, COMMON = range(6)  # Lines of `by_row`.
+G, SUMMED, W, STEP = range(4)  # Lines of `by_column`.
+LEVEL, PASSES, CORNERED = range(3)
 
-class Single:
-    """M = diag(d + diagonal), one variable to a row of F."""
-
-    def __init__(self, diagonal: Floats, columns: Floats) -> None:
-        self.diagonal, self.columns = diagonal, columns
-
-    def invert(self, d: Floats, least: Floats) -> tuple[Floats, Floats, Floats | float]:
-        """Write U' inv(M) U as [F, border]' diag(weights) [F, border], plus a corner for the rows.
-
-        Returns the weights, the border and the corner. No 1 / weight is below `least`.
-        """
-        self._weights = 1.0 / np.maximum(d + self.diagonal, least)
-        return self._weights, self.columns, 0.0
-
-    def solve(self, v: Floats) -> Floats:
-        return self._weights * v
-
-    def multiply(self, x: Floats) -> Floats:
-        """The part of P x that is not F's."""
-        return self.diagonal * x
-
-    def fold(self, x: Floats) -> Floats:
-        """What F' is applied to."""
-        return x
-
-    def unfold(self, t: Floats) -> Floats:
-        """The transpose of `fold`."""
-        return t
+tpqrt = blas._routine("lapack", "tpqrt")
 
 
-class Double(Single):
-    """Two variables to a row of F. In the terms of `kkt.paired`, with e the diagonal of K:
-
-    inv(M) = [a, -a*]' [a, -a*] / (e + a D) + [1, 1]' [1, 1] / (D + D*)
-    """
-
-    def __init__(self, diagonal: Floats, columns: Floats, extra: Floats) -> None:
-        super().__init__(diagonal, columns)
-        self.extra, self._n = extra, len(diagonal)
-        common = columns[: self._n] + columns[self._n :]
-        self._common_rows = Tall.split(common) if common.any() else None
-
-    def invert(self, d: Floats, least: Floats) -> tuple[Floats, Floats, Floats | float]:
-        n, gives = self._n, (1.0 / (d + self.extra)).reshape(2, -1)
-        total = gives[0] + gives[1]
-        self._shares = a = gives / np.where(total > 0.0, total, 1.0)
-        self._weights = 1.0 / np.maximum(self.diagonal + 1.0 / total, least)
-        self._common = a[0] * gives[1]
-        if self._common_rows is None:
-            return self._weights, self.columns[:n], 0.0
-        border = a[0, :, None] * self.columns[:n] - a[1, :, None] * self.columns[n:]
-        return self._weights, border, self._common_rows.moments(self._common, np.empty((n, 0)))
-
-    def solve(self, v: Floats) -> Floats:
-        a, first, second = self._shares, v[: self._n], v[self._n :]
-        t = self._weights * (a[0] * first - a[1] * second)
-        common = self._common * (first + second)
-        return np.concatenate((common + a[0] * t, common - a[1] * t))
-
-    def multiply(self, x: Floats) -> Floats:
-        return self.extra * x + self.unfold(self.diagonal * self.fold(x))
-
-    def fold(self, x: Floats) -> Floats:
-        return x[: self._n] - x[self._n :]
-
-    def unfold(self, t: Floats) -> Floats:
-        return np.concatenate((t, -t))
+class Woodbury(NamedTuple):
+    F: Products
+    diagonal: Floats
+    extra: Floats  # A pair's diagonal. Empty if there are no pairs.
+    C: Csr
+    rows: Ints  # Those of C that are in U. The others are always pinned.
+    common: Floats  # For a pair, the sum of the two halves of C'.
+    by_row: Floats
+    by_column: Floats
+    pull: Floats  # One for each variable.
+    R: Floats  # Column-major.
+    heavy: Floats  # Some rows of U, column-major.
+    reflectors: Floats
+    state: Ints
 
 
 def work(n: int, r: int, m: int) -> tuple[float, float]:
     """Rough nanoseconds for a factorization and for a solve."""
     width = r + m
-    return n * (width * (1 + width / 50) + 20) + width**3 / 30 + 6e4, n * (0.7 * width + 15) + 4e4
+    return n * (width * (1 + width / 50) + 10) + width**3 / 30 + 3e3, n * (0.7 * width + 8) + 200
 
 
-def build(F: Tall, diagonal: Floats, extra: Floats | None, C: Csr, rows: Ints) -> "Woodbury":
-    """`extra` is a `Paired`'s diagonal, or None. Any of C's rows but `rows` are always pinned."""
-    (n, r), m = F.shape, len(rows)
+def build(F: Tall, diagonal: Floats, extra: Floats | None, C: Csr, rows: Ints) -> Woodbury:
+    """`extra` is a `Paired`'s diagonal, or None."""
+    (n, r), m, halves = F.shape, len(rows), 1 if extra is None else 2
     memory.require(
-        8 * (n * m * (1 if extra is None else 6) + (len(F.parts) + 4) * (r + m) ** 2),
+        8 * (n * m * halves + (len(F.parts) + 4) * (r + m) ** 2),
         f"The factor for a LowRank of shape {F.shape} with {m:,} dense rows",
     )
-    columns = np.zeros((n if extra is None else 2 * n, m))
-    for k, i in enumerate(rows.tolist()):
-        span = slice(C.indptr[i], C.indptr[i + 1])
-        columns[C.indices[span], k] = C.data[span]
-    base = Single(diagonal, columns) if extra is None else Double(diagonal, columns, extra)
-    return Woodbury(F, base, len(columns) + rows)
+    operator, width = products.build(F, m), r + m
+    kkt = Woodbury(
+        operator,
+        diagonal,
+        np.empty(0) if extra is None else extra,
+        C,
+        rows,
+        np.zeros((n * (halves - 1), m)),
+        np.zeros((COMMON + 1, n)),
+        np.empty((STEP + 1, width)),
+        np.empty(n * halves),
+        np.zeros((width, width)),
+        np.empty((width, len(operator.index))),
+        np.empty((2, REFLECTORS * width)),
+        np.zeros(CORNERED + 1, np.int64),
+    )
+    _prepare[None](kkt, F.squares)
+    return kkt
 
 
-class Woodbury:
-    """A `hosted.Host`. `base.columns` holds the rows of C that are the unknowns `rows`."""
+@Unchecked
+def _prepare(kkt: Woodbury, squares: Floats) -> None:
+    """Spread out the rows, and size each row of U with F and each row of C scaled to norm one."""
+    n, C, sizes, total = len(squares), kkt.C, kkt.by_row[SIZES], 0.0
+    for j in range(n):
+        total += squares[j]
+    for j in range(n):
+        kkt.by_row[SQUARES, j], sizes[j] = squares[j], squares[j] / total if total else 0.0
+    for k in range(len(kkt.rows)):
+        first, last, total = C.indptr[kkt.rows[k]], C.indptr[kkt.rows[k] + 1], 0.0
+        for t in range(first, last):
+            total += C.data[t] ** 2
+        for t in range(first, last):
+            j = np.int64(C.indices[t])
+            sizes[j % n] += C.data[t] ** 2 / total if total else 0.0
+            if j < n:
+                kkt.F.border[j, k] = C.data[t]
+            if len(kkt.extra):
+                kkt.common[j % n, k] += C.data[t]
+    for j in range(len(kkt.common)):
+        for k in range(len(kkt.rows)):
+            kkt.state[CORNERED] |= kkt.common[j, k] != 0.0
 
-    def __init__(self, F: Tall, base: Single, rows: Ints) -> None:
-        n = len(F)
-        self.F, self.base, self._rows, self._columns = F, base, rows, Tall.split(base.columns)
-        self._least = 4 * EPS * F.squares
-        # The size of each row of U, with F and each row of C scaled to a norm of one.
-        norms = np.einsum("ij,ij->j", base.columns, base.columns)
-        sizes = np.einsum("ij,ij,j->i", base.columns, base.columns, 1.0 / (norms + (norms == 0)))
-        self._sizes = F.squares / (F.squares.sum() or 1.0) + sizes.reshape(-1, n).sum(axis=0)
-        self._level = 0
 
-    def multiply(self, x: Floats) -> Floats:
-        base, F = self.base, self.F
-        return base.multiply(x) + base.unfold(F.times(F.transposed_times(base.fold(x))))
+@kernel
+def _weigh(kkt: Woodbury, d: Floats) -> tuple[int, float]:
+    """Invert M. Return how many weights are not zero, and their sum with F's squares."""
+    n, lines, live, trace = len(kkt.diagonal), kkt.by_row, 0, 0.0
+    weights, after = lines[WEIGHTS], d[n:]
+    if len(kkt.extra):
+        for j in range(n):
+            first, second = 1.0 / (d[j] + kkt.extra[j]), 1.0 / (after[j] + kkt.extra[n + j])
+            weights[j] = both = 1.0 / (first + second)
+            lines[FIRST, j] = first * both if first else 0.0
+            lines[SECOND, j] = second * both if second else 0.0
+            lines[COMMON, j] = lines[FIRST, j] * second
+    own = weights if len(kkt.extra) else d
+    for j in range(n):
+        weights[j] = 1.0 / max(own[j] + kkt.diagonal[j], 4 * EPS * lines[SQUARES, j])
+        live, trace = live + (weights[j] != 0.0), trace + weights[j] * lines[SQUARES, j]
+    if kkt.state[CORNERED]:
+        for k in range(len(kkt.rows)):
+            for j in range(n):
+                kkt.F.border[j, k] = 0.0
+            for t in range(kkt.C.indptr[kkt.rows[k]], kkt.C.indptr[kkt.rows[k] + 1]):
+                j = np.int64(kkt.C.indices[t])
+                share = lines[FIRST, j] if j < n else -lines[SECOND, j - n]
+                kkt.F.border[j % n, k] += share * kkt.C.data[t]
+    return live, trace
 
-    def factor(self, d: Floats) -> bool:
-        r, variables = self.F.shape[1], len(self._columns)
-        weights, border, corner = self.base.invert(d[:variables], self._least)
-        self._G = np.concatenate((np.ones(r), d[self._rows]))
-        self._kept = np.flatnonzero(np.isfinite(self._G))
-        if not len(self._kept):
-            self._passes = 0
-            return True
-        live = np.count_nonzero(weights)
-        while True:
-            count = min((len(self._kept) + 8) * WIDEN**self._level // 8 if self._level else 0, live)
-            heavy = np.argpartition(-weights * self._sizes, count - 1)[:count] if count else None
-            loss, condition = self._decompose(weights, border, corner, heavy)
-            if loss <= MOST_LOSS or count == live:
-                break
-            self._level += 1
-        if count == live or loss < MOST_LOSS**2:
-            self._level = max(self._level - 1, 0)
-        error = EPS * max(float(np.einsum("i,i", weights, self.F.squares)), condition)
-        gain = max(loss, (EPS * error) ** 0.5)
-        self._passes = 1
-        while error > ACCURACY and self._passes < MOST_PASSES and gain < 1.0:
-            error, self._passes = error * gain, self._passes + 1
-        return condition < np.inf
 
-    def _decompose(
-        self, weights: Floats, border: Floats, corner: Floats | float, heavy: Ints | None
-    ) -> tuple[float, float]:
-        """Find R. Return the relative error in inv(S), and the scaled condition number of S."""
-        r, kept, light = self.F.shape[1], self._kept, weights
-        if heavy is not None:
-            light = weights.copy()
-            light[heavy] = 0.0
-        S = self.F.moments(light, border)
-        S[r:, r:] += corner
-        if len(kept) < len(S):
-            S = S[np.ix_(kept, kept)]
-        summed = S.diagonal() * (1.0 + 4 * EPS) + self._G[kept]
-        S.flat[:: len(S) + 1] = summed
-        R, broke = lapack.dpotrf(S)
-        if broke:
-            return np.inf, np.inf
-        if heavy is not None:
-            for some in np.array_split(heavy, -(-len(heavy) * len(S) // REFLECTED_ENTRIES)):
-                U = np.hstack((self.F.rows(some), border[some]))[:, kept]
-                U *= np.sqrt(weights[some, None])
-                R = lapack.dtpqrt(0, min(REFLECTORS, len(S)), R, U, overwrite_b=True)[0]
-        self._R, inverse = R, lapack.dtrtri(R)[0]
-        variances = np.einsum("ij,ij->i", inverse, inverse)
-        return EPS * (summed * variances).sum(), np.einsum("ij,ij,j", R, R, variances)
+@kernel
+def _divide(kkt: Woodbury, v: Floats) -> None:
+    """Overwrite the variables' part of v with inv(M) times it."""
+    n, lines, weights = len(kkt.diagonal), kkt.by_row, kkt.by_row[WEIGHTS]
+    if not len(kkt.extra):
+        for j in range(n):
+            v[j] *= weights[j]
+        return
+    after, first, second, common = v[n:], lines[FIRST], lines[SECOND], lines[COMMON]
+    for j in range(n):
+        t, both = weights[j] * (first[j] * v[j] - second[j] * after[j]), v[j] + after[j]
+        v[j], after[j] = common[j] * both + first[j] * t, common[j] * both - second[j] * t
 
-    def solve(self, v: Floats) -> None:
-        base, F, columns, kept = self.base, self.F, self._columns, self._kept
-        r, variables = F.shape[1], len(columns)
-        x, w, step = base.solve(v[:variables]), *np.zeros((2, len(self._G)))
-        for _ in range(self._passes):
-            defect = F.transposed_times(base.fold(x))
-            if columns.size:
-                defect = np.concatenate((defect, columns.transposed_times(x) - v[self._rows]))
-            step[kept] = lapack.dpotrs(self._R, defect[kept] - self._G[kept] * w[kept])[0]
-            pull = base.unfold(F.times(step[:r]))
-            if columns.size:
-                pull += columns.times(step[r:])
-            x -= base.solve(pull)
-            w += step
-        v[:variables], v[variables:] = x, 0.0
-        v[self._rows] = w[r:]
+
+@kernel
+def _gather(kkt: Woodbury, x: Floats) -> None:
+    """Put F' times x, or times the difference of its halves, in `kkt.F.short`."""
+    n, long = len(kkt.diagonal), kkt.F.long
+    for j in range(n):
+        long[j] = x[j]
+    after = x[n:]
+    for j in range(len(kkt.extra) // 2):
+        long[j] -= after[j]
+    products.transposed_times(kkt.F)
+
+
+@kernel
+def _scatter(kkt: Woodbury, out: Floats) -> None:
+    """The transpose of `_gather`."""
+    n, long = len(kkt.diagonal), kkt.F.long
+    products.times(kkt.F)
+    for j in range(n):
+        out[j] = long[j]
+    after = out[n:]
+    for j in range(len(kkt.extra) // 2):
+        after[j] = -long[j]
+
+
+@kernel
+def _bar(kkt: Woodbury, count: int) -> float:
+    """A heaviness that `count` rows reach, or somewhat more."""
+    weights, sizes, low, high = kkt.by_row[WEIGHTS], kkt.by_row[SIZES], np.inf, 0.0
+    for j in range(len(weights)):
+        heaviness = weights[j] * sizes[j]
+        low, high = min(low, heaviness if heaviness > 0.0 else np.inf), max(high, heaviness)
+    for _ in range(BISECTIONS):
+        middle, reached = np.sqrt(low) * np.sqrt(high), 0
+        for j in range(len(weights)):
+            reached += weights[j] * sizes[j] >= middle
+        low, high = (middle, high) if reached >= count else (low, middle)
+        if count <= reached <= 1.25 * count:
+            break
+    return low
+
+
+@kernel
+def _reflect(kkt: Woodbury, count: int) -> None:
+    """Fold the rows `kkt.F.index[:count]` of U into R."""
+    F, heavy, width, r = kkt.F, kkt.heavy, len(kkt.R), len(kkt.F.short)
+    products.fetch(F, count)
+    for i in range(count):
+        root = np.sqrt(kkt.by_row[WEIGHTS, F.index[i]])
+        for k in range(r):
+            heavy[k, i] = root * F.panel[i, k]
+        for k in range(r, width):
+            heavy[k, i] = root * F.border[F.index[i], k - r] * (kkt.by_column[G, k] < np.inf)
+    step, T, spare = min(REFLECTORS, width), kkt.reflectors[0], kkt.reflectors[1]
+    tpqrt(count, width, 0, step, kkt.R, width, heavy, heavy.shape[1], T, step, spare)
+
+
+@kernel
+def _decompose(kkt: Woodbury, bar: float) -> tuple[float, float]:
+    """Find R. Return the relative error in inv(S), and the scaled condition number of S."""
+    F, R, S, width, r = kkt.F, kkt.R, kkt.F.moments, len(kkt.R), len(kkt.F.short)
+    weights, sizes, g = kkt.by_row[WEIGHTS], kkt.by_row[SIZES], kkt.by_column[G]
+    for j in range(len(weights)):
+        F.long[j] = 0.0 if weights[j] * sizes[j] >= bar else weights[j]
+    products.sum_moments(F)
+    if kkt.state[CORNERED]:
+        for j in range(len(weights)):
+            for i in range(r, width):
+                scale = kkt.by_row[COMMON, j] * kkt.common[j, i - r]
+                if scale != 0.0:
+                    for k in range(i, width):
+                        S[i, k] += scale * kkt.common[j, k - r]
+    for i in range(width):
+        for k in range(i):
+            R[i, k] = S[k, i] if max(g[i], g[k]) < np.inf else 0.0
+        R[i, i] = S[i, i] * (1.0 + 4 * EPS) + g[i] if g[i] < np.inf else 1.0
+        kkt.by_column[SUMMED, i] = R[i, i]
+    if blas.potrf(blas.UPPER, width, R, width):
+        return np.inf, np.inf
+    count = 0
+    for j in range(len(weights) if bar < np.inf else 0):
+        F.index[count] = j
+        count += weights[j] * sizes[j] >= bar
+        if count == len(F.index) or (count and j == len(weights) - 1):
+            _reflect(kkt, count)
+            count = 0
+    norms, loss, condition = kkt.by_column[STEP], 0.0, 0.0
+    for i in range(width):
+        norms[i] = 0.0
+        for k in range(i + 1):
+            S[i, k] = R[i, k]
+            norms[i] += R[i, k] ** 2
+    blas.trtri(blas.UPPER, blas.NON_UNIT, width, S, width)
+    for i in range(width):
+        for k in range(i + 1):
+            loss += kkt.by_column[SUMMED, k] * S[i, k] ** 2
+            condition += norms[k] * S[i, k] ** 2
+    return EPS * loss, condition
+
+
+@implements(factor, Woodbury)
+def _factor(kkt: Woodbury, d: Floats, exact: bool) -> bool:
+    r, width, state = len(kkt.F.short), len(kkt.R), kkt.state
+    live, trace = _weigh(kkt, d)
+    if not width:
+        return True
+    for k in range(width):
+        kkt.by_column[G, k] = 1.0 if k < r else d[len(kkt.pull) + kkt.rows[k - r]]
+    while True:
+        count = min((width + 8) * WIDEN ** state[LEVEL] // 8 if state[LEVEL] else 0, live)
+        loss, condition = _decompose(kkt, _bar(kkt, count) if count else np.inf)
+        if loss <= MOST_LOSS or count == live:
+            break
+        state[LEVEL] += 1
+    if count == live or loss < MOST_LOSS**2:
+        state[LEVEL] = max(state[LEVEL] - 1, 0)
+    error, state[PASSES] = EPS * max(trace, condition), 1
+    gain = max(loss, np.sqrt(EPS * error))
+    while error > ACCURACY and state[PASSES] < MOST_PASSES and gain < 1.0:
+        error *= gain
+        state[PASSES] += 1
+    return condition < np.inf
+
+
+@implements(solve, Woodbury)
+def _solve(kkt: Woodbury, v: Floats) -> None:
+    short, pull, rows, width = kkt.F.short, kkt.pull, kkt.rows, len(kkt.R)
+    g, w, step = kkt.by_column[G], kkt.by_column[W], kkt.by_column[STEP]
+    r, n = len(short), len(pull)
+    _divide(kkt, v)
+    for k in range(width):
+        w[k] = 0.0
+    for _ in range(kkt.state[PASSES]):
+        _gather(kkt, v)
+        for k in range(width):
+            step[k] = 0.0
+            if k < r:
+                step[k] = short[k] - w[k]
+            elif g[k] < np.inf:
+                step[k] = row_dot(kkt.C, rows[k - r], v)[0] - v[n + rows[k - r]] - g[k] * w[k]
+        for way in (blas.TRANSPOSE, blas.PLAIN):
+            blas.trsv(blas.UPPER, way, blas.NON_UNIT, width, kkt.R, width, step, 1)
+        for k in range(r):
+            short[k] = step[k]
+        _scatter(kkt, pull)
+        for k in range(width):
+            w[k] += step[k]
+            if k >= r:
+                add_row(kkt.C, rows[k - r], step[k], pull)
+        _divide(kkt, pull)
+        for j in range(n):
+            v[j] -= pull[j]
+    for k in range(n, len(v)):
+        v[k] = 0.0
+    for k in range(len(rows)):
+        v[n + rows[k]] = w[r + k]
+
+
+@implements(multiply, Woodbury)
+def _multiply(kkt: Woodbury, x: Floats, out: Floats) -> None:
+    n, diagonal = len(kkt.diagonal), kkt.diagonal
+    _gather(kkt, x)
+    _scatter(kkt, out)
+    if not len(kkt.extra):
+        for j in range(n):
+            out[j] += diagonal[j] * x[j]
+        return
+    for j in range(n):
+        own = diagonal[j] * (x[j] - x[n + j])
+        out[j] += kkt.extra[j] * x[j] + own
+        out[n + j] += kkt.extra[n + j] * x[n + j] - own

@@ -6,7 +6,7 @@ Dask pickles these functions by name, so a worker compiles or loads them for its
 import numpy as np
 
 from ipqp.native import blas
-from ipqp.native.jit import Floats, Ints, Unchecked
+from ipqp.native.jit import Floats, Ints, Unchecked, kernel
 
 PANEL = 384  # Rows given to BLAS at a time.
 
@@ -18,7 +18,7 @@ def times(F: Floats, w: Floats) -> Floats:
 
 
 def transposed_times(F: Floats, x: Floats) -> Floats:
-    out = np.zeros(F.shape[1])
+    out = np.empty(F.shape[1])
     _transposed_times[None](F, x, out)
     return out
 
@@ -38,8 +38,8 @@ def rows(F: Floats, index: Ints) -> Floats:
     return F.take(index, axis=0)
 
 
-@Unchecked
-def _times(F: Floats, w: Floats, out: Floats) -> None:
+@kernel
+def times_into(F: Floats, w: Floats, out: Floats) -> None:
     if F.shape[1] == 1:
         for i in range(len(F)):
             out[i] = F[i, 0] * w[0]
@@ -51,14 +51,16 @@ def _times(F: Floats, w: Floats, out: Floats) -> None:
         out[i] = total
 
 
-@Unchecked
-def _transposed_times(F: Floats, x: Floats, out: Floats) -> None:
+@kernel
+def transposed_times_into(F: Floats, x: Floats, out: Floats) -> None:
     if F.shape[1] == 1:
         total = 0.0
         for i in range(len(F)):
             total += F[i, 0] * x[i]
         out[0] = total
         return
+    for k in range(len(out)):
+        out[k] = 0.0
     for i in range(len(F)):
         weight = x[i]
         if weight != 0.0:
@@ -66,8 +68,9 @@ def _transposed_times(F: Floats, x: Floats, out: Floats) -> None:
                 out[k] += weight * F[i, k]
 
 
-@Unchecked
-def _moments(F: Floats, weights: Floats, border: Floats, panel: Floats, out: Floats) -> None:
+@kernel
+def moments_into(F: Floats, weights: Floats, border: Floats, panel: Floats, out: Floats) -> None:
+    """Add to the upper triangle of `out`. See `Tall.moments`."""
     r, width, count = F.shape[1], len(out), 0
     for i in range(len(F)):
         if weights[i] != 0.0:
@@ -80,6 +83,10 @@ def _moments(F: Floats, weights: Floats, border: Floats, panel: Floats, out: Flo
         if width and count and (count == len(panel) or i == len(F) - 1):
             blas.syrk(blas.LOWER, blas.PLAIN, width, count, 1.0, panel, width, 1.0, out, width)
             count = 0
+
+
+_times, _transposed_times = Unchecked(times_into), Unchecked(transposed_times_into)
+_moments = Unchecked(moments_into)
 
 
 @Unchecked

@@ -15,7 +15,7 @@ from ipqp.tall import blocks
 Task = tuple[Any, ...]  # A block, then the other arguments of a function of it.
 
 BLOCK_ENTRIES = 1 << 20
-UNSPLIT_ENTRIES = 1 << 16  # A matrix this small is not worth two threads.
+UNSPLIT_ENTRIES = 1 << 18  # A matrix this small is not worth two threads.
 MOST_BLOCKS = 32
 FETCH_WORK = 12  # Fetching an entry from memory costs about as much as this many operations.
 
@@ -36,6 +36,8 @@ class Tall:
         r = F.shape[1] if width is None else width
         count = 2 * -(-n * r // (2 * BLOCK_ENTRIES)) if n * r > UNSPLIT_ENTRIES else 1
         count = max(min(count, MOST_BLOCKS, n // (2 * r + 1)), 1)
+        if count == 1:
+            return cls([F], [n], r)
         ends = [n * k // count for k in range(count + 1)]
         parts = [F[a:b] for a, b in itertools.pairwise(ends)]
         return cls(parts, [b - a for a, b in itertools.pairwise(ends)], r)
@@ -120,6 +122,12 @@ class Tall:
             tasks = self._select(index[order])
             out[order] = np.concatenate(self._run(blocks.rows, tasks, FETCH_WORK * out.size))
         return out
+
+    def whole(self) -> Floats | None:
+        """F as one array, if it is held as one here or is small."""
+        if len(self.parts) == 1 and isinstance(self.parts[0], np.ndarray):
+            return self.parts[0]
+        return self.rows(np.arange(len(self))) if self.size <= UNSPLIT_ENTRIES else None
 
     def take(self, index: Ints) -> "Tall":
         """F[index], for an index that ascends strictly, left where it is."""

@@ -6,9 +6,9 @@ import scipy.sparse as sp
 
 from ipqp import LowRank, Paired
 from ipqp.data import arguments, choice
-from ipqp.kkt import hosted
 from ipqp.kkt.interface import factor, multiply, solve
 from ipqp.native.jit import Unchecked
+from ipqp.tall import Tall
 
 FACTOR, SOLVE, MULTIPLY = range(3)
 # For each back end: rows of F, its columns (None for a sparse F), rows of C, and whether paired.
@@ -16,10 +16,11 @@ SHAPES = {
     "dense": (30, 12, 14, False),
     "sparse": (300, None, 40, False),
     "paired dense": (30, 12, 3, True),
-    "Woodbury": (500, 6, 4, False),
-    "paired Woodbury": (500, 6, 4, True),
-    "Lifted": (500, 3, 200, False),
-    "paired Lifted": (400, 3, 200, True),
+    "low rank": (500, 6, 4, False),
+    "paired low rank": (500, 6, 4, True),
+    "blocks of low rank": (500, 6, 4, False),
+    "lifted": (500, 3, 200, False),
+    "paired lifted": (400, 3, 200, True),
 }
 
 
@@ -32,6 +33,11 @@ def _operate(kkt, operation, v, out):
     else:
         multiply(kkt, v, out)
     return True
+
+
+class Blocks(Tall):
+    def whole(self):
+        return None
 
 
 class System:
@@ -51,6 +57,8 @@ class System:
         C *= np.outer(rows, self.units[:n])
         self.P = F @ F.T + np.diag(own)
         P = self.P if "dense" in name else LowRank(F, own) if r else sp.csc_array(self.P)
+        if "blocks" in name:
+            P = LowRank(Blocks([F[:200], F[200:]], [200, size - 200], r), own)
         if paired:
             extra = self.units[:n] ** 2 * (rng.random(n) < 0.1)
             P, self.P = Paired(P, extra), np.kron([[1, -1], [-1, 1]], self.P) + np.diag(extra)
@@ -58,8 +66,7 @@ class System:
         p = m // 3
         data = arguments.check(P, np.ones(n), C[p:], np.ones(m - p), C[:p], np.ones(p), *[None] * 3)
         self.model = model = choice.build(data)
-        host = hosted._hosts[model.kkt.ticket][0] if model.key == "hosted" else None
-        assert name.endswith(type(host).__name__ if host else model.key)
+        assert name.endswith(model.key)
 
     def run(self, operation, v):
         v, out = v.copy(), np.empty(self.n)

@@ -59,7 +59,8 @@ def test_a_fit_on_the_cluster_is_the_local_fit(cluster, settings):
     )
 
 
-def test_the_loop_runs_on_a_factor_that_stays_on_the_workers(cluster):
+def test_the_loop_runs_on_a_factor_that_stays_on_the_workers(cluster, monkeypatch):
+    monkeypatch.setattr("ipqp.tall.matrix.UNSPLIT_ENTRIES", 0)  # Or it would be fetched.
     F, q = sample()
     F[:, 3] -= 1e4
     expected = F @ np.linalg.solve(F.T @ F + np.eye(4), F.T @ q) - q

@@ -12,7 +12,13 @@ import ipqp
 from benchmarks import check, planted
 from benchmarks.suites import scale
 from ipqp import LowRank, Paired
-from ipqp.kkt import hosted, lowrank
+from ipqp.kkt import callback, lowrank
+from ipqp.tall import Tall
+
+
+@pytest.fixture
+def in_blocks(monkeypatch):
+    monkeypatch.setattr("ipqp.tall.matrix.UNSPLIT_ENTRIES", 0)
 
 
 def written_out(qp):
@@ -58,6 +64,10 @@ def test_the_gap_holds_where_plain_woodbury_fails(seed, r, paired, polish):
     assert_optimal(qp, ipqp.solve(**qp, polish=polish))
 
 
+def test_heavy_rows_are_fetched_from_blocks(in_blocks):
+    test_the_gap_holds_where_plain_woodbury_fails.hypothesis.inner_test(0, 8, True, False)
+
+
 @pytest.mark.parametrize(
     "form", [np.asfortranarray, sp.csc_array, np.ndarray.tolist, np.float32, np.int16]
 )
@@ -85,23 +95,23 @@ def test_a_solver_owns_its_factor_and_follows_updates():
         assert_optimal(qp := qp | change, solver.solve())
 
 
-def test_ctrl_c_inside_the_back_end_leaves_the_solver_usable(monkeypatch):
+def test_ctrl_c_inside_the_back_end_leaves_the_solver_usable(in_blocks, monkeypatch):
     qp = scale.portfolio(800, 5)
-    solver, calls, real = ipqp.Solver(**qp), iter(range(3, -1, -1)), lowrank.Woodbury.factor
+    solver, calls, real = ipqp.Solver(**qp), iter(range(3, -1, -1)), Tall.moments
 
-    def interrupted(self, d):
+    def interrupted(self, *arguments):
         if next(calls, 1) == 0:
             raise KeyboardInterrupt
-        return real(self, d)
+        return real(self, *arguments)
 
-    monkeypatch.setattr(lowrank.Woodbury, "factor", interrupted)
+    monkeypatch.setattr(Tall, "moments", interrupted)
     with pytest.raises(KeyboardInterrupt):
         solver.solve()
     assert_optimal(qp, solver.solve())
 
 
-def test_a_solve_leaves_no_back_end_behind():
+def test_a_solve_leaves_no_back_end_behind(in_blocks):
     gc.collect()
-    before = set(hosted._hosts)
+    before = set(callback._functions)
     assert ipqp.solve(**scale.portfolio(800, 5)).success
-    assert set(hosted._hosts) <= before
+    assert set(callback._functions) <= before
