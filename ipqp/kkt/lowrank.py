@@ -46,8 +46,6 @@ SQUARES, SIZES, WEIGHTS, FIRST, SECOND, COMMON = range(6)  # Lines of `by_row`.
 G, SUMMED, W, STEP = range(4)  # Lines of `by_column`.
 LEVEL, PASSES, CORNERED = range(3)
 
-tpqrt = blas._routine("lapack", "tpqrt")
-
 
 class Woodbury(NamedTuple):
     F: Products
@@ -216,7 +214,7 @@ def _reflect(kkt: Woodbury, count: int) -> None:
         for k in range(r, width):
             heavy[k, i] = root * F.border[F.index[i], k - r] * (kkt.by_column[G, k] < np.inf)
     step, T, spare = min(REFLECTORS, width), kkt.reflectors[0], kkt.reflectors[1]
-    tpqrt(count, width, 0, step, kkt.R, width, heavy, heavy.shape[1], T, step, spare)
+    blas.tpqrt(count, width, 0, step, kkt.R, width, heavy, heavy.shape[1], T, step, spare)
 
 
 @kernel

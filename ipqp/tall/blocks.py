@@ -6,7 +6,10 @@ Dask pickles these functions by name, so a worker compiles or loads them for its
 import numpy as np
 
 from ipqp.native import blas
+from ipqp.native.hints import inlined_vector_loop
 from ipqp.native.jit import Floats, Ints, Unchecked, kernel
+from ipqp.native.pointer import Pointer, at
+from ipqp.native.tile import add_four, dot_four
 
 PANEL = 384  # Rows given to BLAS at a time.
 
@@ -40,32 +43,31 @@ def rows(F: Floats, index: Ints) -> Floats:
 
 @kernel
 def times_into(F: Floats, w: Floats, out: Floats) -> None:
-    if F.shape[1] == 1:
-        for i in range(len(F)):
-            out[i] = F[i, 0] * w[0]
-        return
-    for i in range(len(F)):
-        total = 0.0
-        for k in range(len(w)):
-            total += F[i, k] * w[k]
-        out[i] = total
+    (n, r), into = F.shape, at(out, 0)
+    for i in range(0, n, 4):
+        last = min(3, n - 1 - i)
+        totals = dot_four(at(F, i * r), r, last, at(w, 0), r)[0]
+        into[i], into[i + min(last, 1)], into[i + min(last, 2)], into[i + last] = totals
 
 
 @kernel
 def transposed_times_into(F: Floats, x: Floats, out: Floats) -> None:
-    if F.shape[1] == 1:
-        total = 0.0
-        for i in range(len(F)):
-            total += F[i, 0] * x[i]
-        out[0] = total
-        return
-    for k in range(len(out)):
+    n, r = F.shape
+    for k in range(r):
         out[k] = 0.0
-    for i in range(len(F)):
-        weight = x[i]
-        if weight != 0.0:
-            for k in range(len(out)):
-                out[k] += weight * F[i, k]
+    for i in range(0, n, 4):
+        last = min(3, n - 1 - i)
+        a, b = x[i], x[i + 1] if last > 0 else 0.0
+        c, d = x[i + 2] if last > 1 else 0.0, x[i + 3] if last > 2 else 0.0
+        if abs(a) + abs(b) + abs(c) + abs(d) != 0.0:
+            add_four(at(F, i * r), r, last, (a, b, c, d), at(out, 0), r)
+
+
+@kernel
+def _scale(factor: float, line: Pointer, into: Pointer, count: int) -> None:
+    inlined_vector_loop()
+    for k in range(count):
+        into[k] = factor * line[k]
 
 
 @kernel
@@ -74,11 +76,9 @@ def moments_into(F: Floats, weights: Floats, border: Floats, panel: Floats, out:
     r, width, count = F.shape[1], len(out), 0
     for i in range(len(F)):
         if weights[i] != 0.0:
-            root, left, right = np.sqrt(weights[i]), panel[count], panel[count, r:]
-            for k in range(r):
-                left[k] = root * F[i, k]
-            for k in range(width - r):
-                right[k] = root * border[i, k]
+            root, line = np.sqrt(weights[i]), count * width
+            _scale(root, at(F, i * r), at(panel, line), r)
+            _scale(root, at(border, i * (width - r)), at(panel, line + r), width - r)
             count += 1
         if width and count and (count == len(panel) or i == len(F) - 1):
             blas.syrk(blas.LOWER, blas.PLAIN, width, count, 1.0, panel, width, 1.0, out, width)
