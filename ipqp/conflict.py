@@ -14,7 +14,7 @@ import numpy as np
 
 from ipqp.core.certificates import MARGIN
 from ipqp.core.rows import Csr, Stack, add_row, column, row, row_dot
-from ipqp.native.jit import Floats, Ints, Unchecked, kernel
+from ipqp.native.jit import Compact, Floats, Ints, kernel
 
 FEWEST_STEPS, MOST_STEPS = 100, 2000
 SLICE = 20  # Steps between looks at Ctrl-C.
@@ -84,7 +84,7 @@ def _limit(proof: Proof, k: int, weight: float) -> float:
     return proof.hi[k] if weight > 0.0 else proof.lo[k] if weight < 0.0 else 0.0
 
 
-@Unchecked
+@Compact
 def _advance(proof: Proof, s: _Search, size: int) -> int:
     """Add some constraints to the `size` that are held. Return the new size, FOUND or FAILED."""
     C, n, w, unit = proof.C, len(s.x), proof.w, proof.unit
@@ -211,7 +211,7 @@ def _plus(a: float, b: float) -> float:
     return a + b if abs(a + b) > NOISE * abs(b) else 0.0
 
 
-@Unchecked
+@Compact
 def _shed(proof: Proof, n: int, rows: Ints) -> None:
     """For a large conflict: drop each row whose part the bounds can take over."""
     w, spare = proof.w, 0.0

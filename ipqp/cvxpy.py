@@ -31,6 +31,7 @@ STATUSES = {
     "stopped": keys.USER_LIMIT,
     "numerical_error": keys.SOLVER_ERROR,
 }
+INACCURATE = 1e-5  # A solve that rounding stops within this is still of use.
 CITATION = """
 @misc{ipqp,
     author = {{The ipqp developers}},
@@ -108,6 +109,10 @@ class IPQP(QpSolver):
 
     def invert(self, solution: Result, inverse_data: Any) -> Solution:
         status = STATUSES[solution.status]
+        gap = solution.gap / (1 + abs(solution.objective))
+        errors = gap, solution.primal_residual, solution.dual_residual
+        if status == keys.SOLVER_ERROR and all(error <= INACCURATE for error in errors):
+            status = keys.OPTIMAL_INACCURATE
         statistics = {
             keys.SOLVE_TIME: solution.solve_time,
             keys.NUM_ITERS: solution.iterations,

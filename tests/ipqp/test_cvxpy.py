@@ -129,6 +129,14 @@ def test_a_limit_gives_the_best_iterate_and_does_not_outlast_its_call():
     assert model.problem.status == cp.OPTIMAL
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_tolerance_below_rounding_gives_an_inaccurate_optimum():
+    model = Model()
+    answer = model.answer(IPQP(), eps_abs=1e-30, eps_rel=0, max_iter=1000)
+    assert model.problem.status == cp.OPTIMAL_INACCURATE
+    assert answer == pytest.approx(model.answer(IPQP()), abs=1e-6)
+
+
 def test_a_solved_problem_pickles():
     model = Model()
     model.answer(IPQP())

@@ -101,7 +101,6 @@ def test_rebuilding_a_solver_keeps_nothing_of_the_old_one(make):
         tracemalloc.stop()
 
 
-@pytest.mark.xfail(reason="core")
 @pytest.mark.parametrize("family", [families.box_equality, families.inequality])
 def test_a_dense_solve_takes_at_most_three_matrices(family):
     qp = family(400)

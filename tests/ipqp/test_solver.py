@@ -84,8 +84,6 @@ def _agrees(solver, qp):
 def test_a_change_and_its_reverse_agree_with_fresh_solves(name, make):
     qp = make()
     changes = CHANGES[name](qp)
-    if name == "crossed" and make is chain:
-        pytest.xfail("core")
     for first, second in ((qp, qp | changes), (qp | changes, qp)):
         solver = ipqp.Solver(**first)
         _agrees(solver, first)
@@ -200,7 +198,6 @@ def test_max_iter_counts_for_each_solve():
             assert solver.solve().iterations == 1
 
 
-@pytest.mark.xfail(reason="core")
 @each_back_end
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s))])
 def test_a_copy_is_independent(make, clone):
