@@ -40,7 +40,7 @@ from ipqp.core.state import (
 )
 from ipqp.core.system import factorize
 from ipqp.kkt.interface import solve
-from ipqp.native.hints import vector_loops
+from ipqp.native.hints import pick, vector_loops
 from ipqp.native.jit import Floats, kernel
 
 NOISE = 1e-12  # A relative violation or wrong sign this small does not change the guess.
@@ -135,7 +135,11 @@ def step(
     if accepted:
         info.status, info.factored = OPTIMAL, OF_TRIAL if factored and factor_of != OF_P else SPENT
         return
-    info.patience -= 1 if changes < (1.0 if starting else 0.85) * info.fewest_changes else SETBACK
+    if problem.shrinks or (starting and info.warm):
+        enough, setback = 1.0 if starting else 0.85, SETBACK
+    else:  # Each step costs nearly as much as an interior one.
+        enough, setback = 0.6, FROM_START
+    info.patience -= 1 if changes < enough * info.fewest_changes else setback
     if factor_of != OF_P:
         info.fewest_changes = min(changes, info.fewest_changes)
     blind = not (starting and info.warm) and info.merit >= NEAR
@@ -226,13 +230,12 @@ def _revise(n: int, e: Entries, trial: Point, products: Products, info: Info) ->
     changes = bounds = rows = 0
     for k in range(len(trial.v)):
         kind, held, v, w, unit = e.kind[k], trial.held[k], trial.v[k], trial.w[k], e.unit[k]
-        noise = NOISE * (unit + products.size[k])
-        noise = 0.0 if k < n else noise
-        lo, hi, unbalanced = e.lo[k], e.hi[k], abs(trial.residual[k]) * unit > least_force
-        wrong = unbalanced if k < n else (w if held == AT_UPPER else -w) < 0.0
-        violated = AT_LOWER if v < lo - noise else AT_UPPER if v > hi + noise else FREE
-        new = violated if held == FREE else FREE if wrong else held
-        trial.held[k] = new = new if kind == INEQUALITY else FIXED if kind == EQUALITY else FREE
+        noise = pick(k < n, 0.0, NOISE * (unit + products.size[k]))
+        unbalanced = abs(trial.residual[k]) * unit > least_force
+        wrong = pick(k < n, unbalanced, pick(held == AT_UPPER, w, -w) < 0.0)
+        violated = pick(v < e.lo[k] - noise, AT_LOWER, pick(v > e.hi[k] + noise, AT_UPPER, FREE))
+        new = pick(held == FREE, violated, pick(wrong, FREE, held))
+        trial.held[k] = new = pick(kind == INEQUALITY, new, pick(kind == EQUALITY, FIXED, FREE))
         changes += new != held
         bounds += (new != FREE) & (k < n)
         rows += (new != FREE) & (kind == INEQUALITY) & (k >= n)

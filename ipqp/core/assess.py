@@ -19,7 +19,7 @@ from ipqp.core.state import (
 )
 from ipqp.kkt.interface import multiply
 from ipqp.native import pointer
-from ipqp.native.hints import inlined, larger, vector_loops
+from ipqp.native.hints import inlined, larger, pick, vector_loops
 from ipqp.native.jit import Floats, kernel
 
 ROUNDING = 100 * EPS
@@ -49,7 +49,7 @@ def _tolerance(settings: Settings, size: float, unit: float, terms: float) -> fl
     absolute accuracy was asked for.
     """
     inlined()
-    rounding = (ROUNDING if settings.eps_rel > 0.0 else 0.0) * terms
+    rounding = pick(settings.eps_rel > 0.0, ROUNDING, 0.0) * terms
     natural = max(settings.eps_abs, ROUNDING) * unit
     relative = settings.eps_rel * size
     return min(settings.eps_abs + relative + rounding, natural + max(relative, 1e-8 * size)) + TINY
@@ -99,13 +99,11 @@ def _measure(
         Px, q, Aty, Gtz = out.Px[j], costs[j], out.Aty[j], out.Gtz[j]
         rest = Px + q + Aty + Gtz
         wrong = ((held == AT_LOWER) & (rest < 0.0)) | ((held == AT_UPPER) & (rest > 0.0))
-        w[j] = z = z if held == FREE else 0.0 if wrong else -rest
+        w[j] = z = pick(held == FREE, z, pick(wrong, 0.0, -rest))
         at.residual[j] = residual = rest + z
         # To the caller, the multiplier of a bound that came from a row is that row's.
-        lo_from, hi_from = e.lo_from[j], e.hi_from[j]
-        k = hi_from if z > 0.0 else lo_from
-        to_G = z if k >= n + p else 0.0
-        to_box = z if k < n else 0.0
+        k = pick(z > 0.0, e.hi_from[j], e.lo_from[j])
+        to_G, to_box = pick(k >= n + p, z, 0.0), pick(k < n, z, 0.0)
         forces = max(abs(Aty + (z - to_G - to_box)), abs(Gtz + to_G), abs(to_box))
         largest, own = max(abs(Px), abs(q), forces), abs(diagonal[j] * x)
         dual, dual_terms = larger(dual, abs(residual)), larger(dual_terms, largest)
@@ -125,7 +123,7 @@ def _measure(
         violation, size = max(lo - value, value - hi), min(out.size[k], abs(value) + excess * unit)
         primal, primal_error = larger(primal, violation), larger(primal_error, violation / unit)
         merit = larger(merit, violation / _tolerance(settings, size, unit * reach, size))
-        limit = hi if force > 0.0 else lo if force < 0.0 else 0.0
+        limit = pick(force > 0.0, hi, pick(force < 0.0, lo, 0.0))
         gap += force * (limit - value)
         terms += abs(force * limit)
         dual_size += (force * unit) ** 2

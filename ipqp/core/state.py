@@ -194,9 +194,13 @@ class Memory(NamedTuple):
     codes: Codes
 
 
+def _blank() -> Any:
+    return np.ndarray(1, INFO, bytearray(INFO.itemsize))  # np.zeros would visit every field.
+
+
 def allocate(n: int, m: int) -> Memory:
     return Memory(
-        np.zeros(1, INFO),
+        _blank(),
         np.empty(2 * n + m),
         np.empty((ENTRY_ROWS, n + m)),
         np.empty((SIDE_ROWS, 2 * (n + m))),
@@ -206,7 +210,7 @@ def allocate(n: int, m: int) -> Memory:
 
 def like(memory: Memory) -> Memory:
     """A fresh state in the same working space."""
-    return memory._replace(info=np.zeros(1, INFO), answer=np.empty_like(memory.answer))
+    return memory._replace(info=_blank(), answer=np.empty_like(memory.answer))
 
 
 @kernel

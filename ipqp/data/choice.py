@@ -12,7 +12,7 @@ from ipqp.data.arguments import Data, block
 from ipqp.data.model import NOT_CONVEX, Model, find_pinned, pose, sparse_rows
 from ipqp.kkt import dense
 
-SMALL = 15e3  # Nanoseconds for a dense factorization too quick for a sparse analysis to repay.
+SMALL = 30e3  # Nanoseconds for a dense factorization too quick for a sparse analysis to repay.
 FULL = 0.25  # The share of nonzeros from which the data counts as dense without an analysis.
 
 

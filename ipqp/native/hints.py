@@ -39,3 +39,12 @@ def larger(typing_context: Any, a: Any, b: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *values, flags=flags), *values, flags=flags)
 
     return types.float64(types.float64, types.float64), generate
+
+
+@intrinsic
+def pick(typing_context: Any, condition: Any, a: Any, b: Any) -> Any:
+    """`a if condition else b` with no branch, which could keep a loop from being vectorised."""
+    kind = typing_context.unify_types(types.unliteral(a), types.unliteral(b))
+    return kind(types.boolean, kind, kind), lambda context, builder, _, values: builder.select(
+        *values
+    )

@@ -5,12 +5,12 @@ for each caller, at every level. Here a kernel stays as LLVM IR until an entry p
 """
 
 import gc
+import operator
 from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding
-from numba.core import codegen, compiler, compiler_machinery, untyped_passes
-from numba.core.rewrites.static_binop import DetectStaticBinops
+from numba.core import codegen, compiler, compiler_machinery, ir_utils, untyped_passes
 
 
 class _Fragment(codegen.JITCodeLibrary):
@@ -56,19 +56,21 @@ class _CompactProgram(_Program):
 
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
-class _ConstantPowers(compiler_machinery.FunctionPass):
-    """The one rewrite of Numba's that kernels need: without it, x ** 2 is a loop."""
+class _Squares(compiler_machinery.FunctionPass):
+    """Turns x ** 2 into x * x. Numba makes it a loop, and only unrolling would undo that."""
 
-    _name = "ipqp_constant_powers"
+    _name = "ipqp_squares"
 
     def __init__(self) -> None:
         compiler_machinery.FunctionPass.__init__(self)
 
     def run_pass(self, state: Any) -> bool:
-        rewrite = DetectStaticBinops(state)
         for block in state.func_ir.blocks.values():
-            if rewrite.match(state.func_ir, block, None, None):
-                rewrite.apply()
+            for expression in block.find_exprs("binop"):
+                if expression.fn is operator.pow:
+                    power = ir_utils.guard(ir_utils.find_const, state.func_ir, expression.rhs)
+                    if type(power) is int and power == 2:
+                        expression.fn, expression.rhs = operator.mul, expression.lhs
         return True
 
 
@@ -77,7 +79,7 @@ class KernelCompiler(compiler.Compiler):
 
     def define_pipelines(self) -> Any:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_ConstantPowers, untyped_passes.IRProcessing)
+        passes.add_pass_after(_Squares, untyped_passes.IRProcessing)
         passes.finalize()
         return [passes]
 
