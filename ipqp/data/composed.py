@@ -51,7 +51,7 @@ def _low_rank(
     pinned = _pinned_rows(data, memory, C)
     rows = np.arange(len(C.indptr) - 1) if pinned is None else np.flatnonzero(~pinned[n:])
     kkt, work = lowrank.build(F, diagonal, extra, C, rows), lowrank.work(*F.shape, len(rows))
-    return Model("low rank", kkt, pose(data, C, work, False), memory, pinned)
+    return Model("low rank", kkt, pose(data, C, work, False)._replace(shrinks=True), memory, pinned)
 
 
 def _lifts(data: Data, r: int) -> bool:
