@@ -26,6 +26,7 @@ class NuSVR(Regressor):
         Half the width of the tube. `SVR` with this epsilon has the same fit.
     """
 
+    _takes_dask = True
     _parameter_constraints: ClassVar[dict[str, Any]] = Regressor._parameter_constraints | {
         "nu": [Interval(Real, 0.0, 1.0, closed="right")],
         "C": [POSITIVE],

@@ -81,7 +81,7 @@ def _read_wider(peer: Contender, qp: QP, returned: Any) -> Answer:
 
 
 def _wider(peer: Contender) -> Contender:
-    prepare, read = (functools.partial(step, peer) for step in (_prepare_wider, _read_wider))
+    prepare, read = functools.partial(_prepare_wider, peer), functools.partial(_read_wider, peer)
     return Contender(peer.name, prepare, read, peer.requires)
 
 
@@ -99,7 +99,7 @@ def correlated(rows: int) -> Data:
     return X, scale(X @ rng.standard_normal(FEATURES)) + 0.5 * rng.standard_normal(rows)
 
 
-def _beta(model: SVR) -> Floats:
+def _beta(model: SVR) -> Any:
     return np.bincount(model.support_, model.dual_coef_[0], model.shape_fit_[0])
 
 

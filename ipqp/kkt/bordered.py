@@ -16,6 +16,7 @@ from ipqp.core.state import EPS, Codes
 from ipqp.kkt.interface import factor, multiply, solve
 from ipqp.native import blas
 from ipqp.native.jit import Floats, implements
+from ipqp.native.pointer import wide
 
 
 class Bordered(NamedTuple):
@@ -47,7 +48,7 @@ def _factor(kkt: Bordered, d: Floats, exact: bool) -> bool:
             add_row(kkt.C, i, 1.0, W[count])
             solve(kkt.inner, W[count])
             for a in range(count + 1):
-                schur[count, a] = row_dot(kkt.C, np.int64(rows[a]), W[count])[0]
+                schur[count, a] = row_dot(kkt.C, wide(rows[a]), W[count])[0]
             schur[count, count] = schur[count, count] * (1.0 + 4 * EPS) + d[n + i]
             count += 1
     rows[-1] = count
@@ -59,7 +60,7 @@ def _solve(kkt: Bordered, v: Floats) -> None:
     n, count, schur, w = kkt.W.shape[1], kkt.rows[-1], kkt.schur, kkt.schur[-1]
     solve(kkt.inner, v[:n])
     for a in range(count):
-        w[a] = row_dot(kkt.C, np.int64(kkt.rows[a]), v)[0] - v[n + kkt.rows[a]]
+        w[a] = row_dot(kkt.C, wide(kkt.rows[a]), v)[0] - v[n + kkt.rows[a]]
     for way in (blas.TRANSPOSE, blas.PLAIN):
         blas.trsv(blas.UPPER, way, blas.NON_UNIT, count, schur, schur.shape[1], w, 1)
     for k in range(n, len(v)):

@@ -11,7 +11,8 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from ipqp.native.pointer import intrinsic
 
 NO_TICKET = -1
 

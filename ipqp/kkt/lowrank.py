@@ -33,6 +33,7 @@ from ipqp.kkt.interface import factor, multiply, solve
 from ipqp.kkt.products import Products
 from ipqp.native import blas
 from ipqp.native.jit import Floats, Ints, Unchecked, implements, kernel
+from ipqp.native.pointer import wide
 from ipqp.tall import Tall
 
 MOST_LOSS = 1e-5  # The relative error that summing may leave in inv(S).
@@ -88,7 +89,7 @@ def build(F: Tall, diagonal: Floats, extra: Floats | None, C: Csr, rows: Ints) -
         np.empty((STEP + 1, width)),
         np.empty(n * halves),
         np.zeros((width, width)),
-        np.empty((width, len(operator.index))),
+        np.empty((width, len(operator.chosen))),
         np.empty((2, REFLECTORS * width)),
         np.zeros(CORNERED + 1, np.int64),
     )
@@ -109,7 +110,7 @@ def _prepare(kkt: Woodbury, squares: Floats) -> None:
         for t in range(first, last):
             total += C.data[t] ** 2
         for t in range(first, last):
-            j = np.int64(C.indices[t])
+            j = wide(C.indices[t])
             sizes[j % n] += C.data[t] ** 2 / total if total else 0.0
             if j < n:
                 kkt.F.border[j, k] = C.data[t]
@@ -141,7 +142,7 @@ def _weigh(kkt: Woodbury, d: Floats) -> tuple[int, float]:
             for j in range(n):
                 kkt.F.border[j, k] = 0.0
             for t in range(kkt.C.indptr[kkt.rows[k]], kkt.C.indptr[kkt.rows[k] + 1]):
-                j = np.int64(kkt.C.indices[t])
+                j = wide(kkt.C.indices[t])
                 share = lines[FIRST, j] if j < n else -lines[SECOND, j - n]
                 kkt.F.border[j % n, k] += share * kkt.C.data[t]
     return live, trace
@@ -204,15 +205,15 @@ def _bar(kkt: Woodbury, count: int) -> float:
 
 @kernel
 def _reflect(kkt: Woodbury, count: int) -> None:
-    """Fold the rows `kkt.F.index[:count]` of U into R."""
+    """Fold the rows `kkt.F.chosen[:count]` of U into R."""
     F, heavy, width, r = kkt.F, kkt.heavy, len(kkt.R), len(kkt.F.short)
     products.fetch(F, count)
     for i in range(count):
-        root = np.sqrt(kkt.by_row[WEIGHTS, F.index[i]])
+        root = np.sqrt(kkt.by_row[WEIGHTS, F.chosen[i]])
         for k in range(r):
             heavy[k, i] = root * F.panel[i, k]
         for k in range(r, width):
-            heavy[k, i] = root * F.border[F.index[i], k - r] * (kkt.by_column[G, k] < np.inf)
+            heavy[k, i] = root * F.border[F.chosen[i], k - r] * (kkt.by_column[G, k] < np.inf)
     step, T, spare = min(REFLECTORS, width), kkt.reflectors[0], kkt.reflectors[1]
     blas.tpqrt(count, width, 0, step, kkt.R, width, heavy, heavy.shape[1], T, step, spare)
 
@@ -241,9 +242,9 @@ def _decompose(kkt: Woodbury, bar: float) -> tuple[float, float]:
         return np.inf, np.inf
     count = 0
     for j in range(len(weights) if bar < np.inf else 0):
-        F.index[count] = j
+        F.chosen[count] = j
         count += weights[j] * sizes[j] >= bar
-        if count == len(F.index) or (count and j == len(weights) - 1):
+        if count == len(F.chosen) or (count and j == len(weights) - 1):
             _reflect(kkt, count)
             count = 0
     norms, loss, condition = kkt.by_column[STEP], 0.0, 0.0

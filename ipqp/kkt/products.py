@@ -23,7 +23,7 @@ class Products(NamedTuple):
     short: Floats  # One for each column.
     border: Floats  # More columns, for `sum_moments`.
     moments: Floats
-    index: Ints
+    chosen: Ints
     panel: Floats  # As wide as `moments`.
     F: Floats  # Empty if there is a ticket.
     ticket: int
@@ -53,7 +53,7 @@ def _serve(F: Tall, p: Products, operation: int, count: int) -> None:
         elif operation == MOMENTS:
             p.moments[:] = F.moments(p.long, p.border)
         else:
-            p.panel[:count, : F.shape[1]] = F.rows(p.index[:count])
+            p.panel[:count, : F.shape[1]] = F.rows(p.chosen[:count])
 
 
 @kernel
@@ -88,10 +88,10 @@ def sum_moments(p: Products) -> None:
 
 @kernel
 def fetch(p: Products, count: int) -> None:
-    """The panel's first rows and columns = F[index[:count]]"""
+    """The panel's first rows and columns = F[chosen[:count]]"""
     if p.ticket != NO_TICKET:
         callback.call(p.ticket, FETCH, count)
         return
     for i in range(count):
         for k in range(len(p.short)):
-            p.panel[i, k] = p.F[p.index[i], k]
+            p.panel[i, k] = p.F[p.chosen[i], k]

@@ -36,7 +36,7 @@ class FactorGram(Gram):
         return np.ascontiguousarray(times(self.factor.rows(rows), self.factor.rows(columns).T))
 
     def multiply(self, rows: Ints, columns: Ints, weights: Floats, rough: bool = False) -> Any:
-        w = self.weights(np.bincount(columns, weights, self.size))
+        w = self.weights(np.asarray(np.bincount(columns, weights, self.size), np.float64))
         few = FETCHED_SHARE * self.size > len(rows)
         return times(self.factor.rows(rows), w) if few else self.factor.times(w)[rows]
 

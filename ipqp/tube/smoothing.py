@@ -121,7 +121,8 @@ class _Primal:
         """Move to near the minimum along a step whose slope is `first`. Return the length."""
         r, rate = self.F.shape[1], float(step[-1])
         self.along[1] = self.F.times(step[:r]) + step[r] * self.table.lines[OFFSET]
-        square, base = step[:r] @ step[:r], self.z[:r] @ step[:r] + (self.budget or 0.0) * rate
+        square = float(step[:r] @ step[:r])
+        base = float(self.z[:r] @ step[:r]) + (self.budget or 0.0) * rate
         limit = self.z[-1] / -rate if rate < 0.0 else np.inf
         low, high, following = 0.0, np.inf, min(1.0, limit)
         for _ in range(MOST_TRIALS):

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 
 import ipqp
 from ipqp.tall import distributed
-from svr import PKSVR, SVR, Bounds
+from svr import PKSVR, SVR, Bounds, NuSVR
 
 ROWS = 4000
 
@@ -85,12 +85,13 @@ def test_a_fit_survives_losing_a_worker(cluster, monkeypatch):
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-6)
 
 
-def test_rows_of_unknown_number_are_counted():
+@pytest.mark.parametrize("kind", [SVR, NuSVR])
+def test_rows_of_unknown_number_are_counted(kind):
     X, y = sample()
     Z, kept = blocks(X), X[:, 0] > 0
-    model = SVR(kernel="linear").fit(Z[Z[:, 0] > 0], y[kept])
+    model = kind(kernel="linear").fit(Z[Z[:, 0] > 0], y[kept])
     np.testing.assert_allclose(
-        model.coef_, SVR(kernel="linear").fit(X[kept], y[kept]).coef_, 0, 1e-7
+        model.coef_, kind(kernel="linear").fit(X[kept], y[kept]).coef_, 0, 1e-7
     )
 
 
