@@ -11,6 +11,7 @@ import numpy as np
 
 from ipqp import driver
 from ipqp.core import state
+from ipqp.core.rows import Csr
 from ipqp.data import arguments
 from ipqp.data.arguments import Data
 from ipqp.data.arrays import vector
@@ -83,6 +84,15 @@ def solve(
     return driver.warned(driver.run(model, settings, watching, began, False))
 
 
+def _own(part: Any) -> Any:
+    """A checked argument that shares no memory with the caller's."""
+    if type(part) is np.ndarray:
+        return part.copy()
+    if type(part.matrix) is np.ndarray:
+        return part._make((part.matrix.copy(), *part[1:]))
+    return part if type(part.matrix) is Csr else copy.deepcopy(part)  # Checking made the Csr.
+
+
 class Solver:
     """A problem that is set up once, and then updated and solved many times.
 
@@ -114,9 +124,7 @@ class Solver:
     ) -> None:
         self._settings = arguments.settings(eps_abs, eps_rel, max_iter, centering, polish)
         self._watching = driver.watch(time_limit, verbose, callback)
-        self._data = Data._make(
-            map(copy.deepcopy, arguments.check(P, q, G, h, A, b, lb, ub, h_lower))
-        )
+        self._data = Data._make(map(_own, arguments.check(P, q, G, h, A, b, lb, ub, h_lower)))
         self._model = build(self._data)
         driver.check_convex(self._model, self._settings)
         if warm_start is not None:
@@ -184,20 +192,20 @@ class Solver:
         return True
 
     def _rebuild(self, changes: dict[str, Any]) -> None:
-        if unknown := changes.keys() - set(Data._fields):
+        before, old = self._data, self._model
+        if unknown := changes.keys() - Data._fields:
             raise TypeError(
                 f"update takes {', '.join(Data._fields)}, not {', '.join(sorted(unknown))}"
             )
-        kept = {
-            k: None if k in arguments.VECTORS and not len(v) else v
-            for k, v in self._data._asdict().items()
-        }
-        data = arguments.check(**kept | changes)
-        data = data._replace(**{name: copy.deepcopy(getattr(data, name)) for name in changes})
-        old, model = self._model, build(data, self._model)
+        given = [
+            changes.get(name, None if name in arguments.VECTORS and not len(part) else part)
+            for name, part in zip(Data._fields, before, strict=True)
+        ]
+        checked = zip(Data._fields, arguments.check(*given), strict=True)
+        data = Data._make([_own(part) if name in changes else part for name, part in checked])
+        model = build(data, old)
         driver.check_convex(model, self._settings)
-        same_sizes = len(data.q) == len(self._data.q) and data.A.rows == self._data.A.rows
-        if same_sizes and data.G.rows == self._data.G.rows:
-            np.copyto(model.memory.answer, old.memory.answer)
-            model.memory.info["phase"] = old.memory.info["phase"]
+        if (len(data.q), data.A.rows, data.G.rows) == (len(before.q), before.A.rows, before.G.rows):
+            model.memory.answer[:] = old.memory.answer
+            model.memory.info[0]["phase"] = old.memory.info[0]["phase"]
         self._data, self._model = data, model
