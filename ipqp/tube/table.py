@@ -50,7 +50,7 @@ class Table:
         valid, self.has_hard, self.has_intercept, self.plain, self.shift, self.spread, cost = facts
         if not valid:
             _complain(Rows(*map(np.asarray, rows)))
-        self.unit = min(self.spread * cost, self.spread**2, 1.0)  # Of the objective.
+        self.unit = min(self.spread * cost, self.spread * self.spread, 1.0)  # Of the objective.
 
         self._first: Ints | None = None
         if gram.first_copy is not None:
