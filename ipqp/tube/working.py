@@ -132,10 +132,11 @@ def solve(
     lb, ub = np.zeros((2, len(rows))), lines[CAPS]
     q = np.where(ub > 0, SIGNS * (known - lines[LIMITS]), 0.0)
     x = np.maximum(SIGNS * own, 0.0)
-    if table.has_hard and budget is None:
-        # As a pair, a hard equality would be unbounded at no cost. It is one free variable.
-        equal = np.isinf(lines[COSTS]).all(axis=0) & (lines[LOWER] == lines[UPPER])
-        lb[0, equal], ub[1, equal], x[0, equal], x[1, equal] = -np.inf, 0.0, own[equal], 0.0
+    if budget is None and (equal := lines[LOWER] == lines[UPPER]).any():
+        # With no tube between them, both of a pair could grow at no cost. They are one variable.
+        equal &= (lines[STIFFNESS] == 0.0) & (ub > 0).all(axis=0)
+        lb[0, equal], x[0, equal] = -ub[1, equal], own[equal]
+        ub[1, equal] = x[1, equal] = 0.0
     arguments = settings | {"lb": lb.ravel(), "ub": ub.ravel()}
     if table.has_intercept:
         arguments["A"] = (SIGNS * lines[OFFSET]).reshape(1, -1)
