@@ -25,6 +25,7 @@ CACHE, DEFAULT_CACHE = 2000, 200
 OUR_GAP, PEER_GAP = 1e-8, 0.1  # The widest that pass. The peers' defaults promise no gap.
 PREDICTION_ERROR = 1e-6
 JUDGED_ROWS = 500  # Of a kernel matrix at a time.
+JUDGED_EVERY = 6  # Of the fits on a path, from the last.
 OUTPACED = 1.1  # A peer is cut off once it is this far behind the other.
 
 Data = tuple[Any, Floats]
@@ -96,6 +97,7 @@ FITS: dict[str, Callable[[], Data]] = {
     "friedman 2000": lambda: friedman(2000),
     "friedman 10000": lambda: friedman(10_000),
 }
+LONG_PATHS = ("diamonds 10000", "friedman 10000")  # They would take longer than all the others.
 SHAPES: dict[str, Callable[[], Data]] = {
     "200 features 4000": lambda: friedman(4000, 200),
     "sparse text 4000": lambda: text(4000),
@@ -134,7 +136,8 @@ def _judge_fit(task: Task, model: Model) -> Verdict:
 
 
 def _judge_path(task: Task, models: list[Model]) -> Verdict:
-    return max((_judge_fit(task, model) for model in models), key=lambda v: (not v.ok, v.error))
+    verdicts = [_judge_fit(task, model) for model in models[::-JUDGED_EVERY]]
+    return max(verdicts, key=lambda verdict: (not verdict.ok, verdict.error))
 
 
 def _judge_prediction(task: Task, answer: tuple[Model, Floats]) -> Verdict:
@@ -235,7 +238,7 @@ def run(bench: Bench) -> None:
     one_row = functools.partial(_predict, rows=1)
     bench.compare("Predicting one row", cases, _contenders(one_row, _prediction))
 
-    some = {name: FITS[name] for name in ("concrete", "computers", "friedman 2000")}
+    some = {name: make for name, make in FITS.items() if name not in LONG_PATHS}
     ways = [Contender("svr", _path, _models), Contender("cold fits", _cold_path, _models)]
     race("A path of 20 values of C", _cases(some, once, _judge_path, "path "), ways)
     cases = _cases({"flights 100000": _table("flights", 100_000)}, once)
