@@ -29,7 +29,7 @@ class Training(NamedTuple):
     X: Any
     y: Any
     weight: Floats
-    index: NDArray[np.int64]
+    index: NDArray[np.int64]  # type: ignore[assignment]  # It hides tuple.index.
     kernel: Any
     gram: tube.Gram
     shift: Floats | None
@@ -72,6 +72,7 @@ class KernelMachine(BaseEstimator):
     warm_start: bool = False
     rank: int | None = None
     random_state: Any = None
+    _intercept_: Floats
     _takes_dask = False  # Whether a linear or `rank` fit leaves a Dask array on its workers.
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -109,7 +110,8 @@ class KernelMachine(BaseEstimator):
 
     def _validate_params(self) -> None:
         # scikit-learn rebuilds its constraints on each call, which takes longer than a small fit.
-        for name, constraints in _constraints(type(self)):
+        kind: Any = type(self)
+        for name, constraints in _constraints(kind):
             value = getattr(self, name)
             if not any(constraint.is_satisfied_by(value) for constraint in constraints):
                 super()._validate_params()
@@ -150,8 +152,8 @@ class KernelMachine(BaseEstimator):
             shift, scale = self._standardisation(X, weight)
             X = _rescale(X, shift, scale)
         kernel = self._kernel(X, weight)
-        gram = factored.gram(kernel, X, index, weight, self.rank, self.random_state)
-        gram = self._gram(kernel, X, index) if gram is None else gram
+        factor = factored.gram(kernel, X, index, weight, self.rank, self.random_state)
+        gram = self._gram(kernel, X, index) if factor is None else factor
         return Training(X, y, weight, index, kernel, gram, shift, scale, given)
 
     def _standardisation(self, X: Any, weight: Floats) -> tuple[Floats, Floats]:
@@ -231,7 +233,7 @@ class KernelMachine(BaseEstimator):
         elif isinstance(data.given, tall.Tall):
             self.support_vectors_ = np.empty((0, self.n_features_in_))
         else:
-            self.support_vectors_ = tube.pick(data.given, self.support_)
+            self.support_vectors_ = tube.pick(data.given, data.index[used])
             self._centres_ = self.support_vectors_ if data.scale is None else data.X[used]
         self._coef_ = np.ascontiguousarray(self.dual_coef_.T)
         self.left_out_, self.landmarks_ = factored.report(data.gram, data.index)

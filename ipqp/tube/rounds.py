@@ -61,7 +61,7 @@ def iterate(
         most = min(ROUND_ITERATIONS, (max_iter or np.inf) - iterations)
         accuracy = MARGIN * tol * TIGHTENING**stalls
         settings = {"eps_rel": accuracy, "eps_abs": accuracy * table.unit, "max_iter": int(most)}
-        warm = not stalls and np.count_nonzero(beta) > 0
+        warm = not stalls and bool(beta.any())
         outcome = working.solve(gram, table, rows, beta, values, budget, widening, warm, settings)
         beta, intercept = outcome.beta, outcome.intercept
         state = assess(gram.product(beta), table, beta, budget, outcome.widening, intercept)
@@ -77,7 +77,7 @@ def iterate(
         if EPS * abs(beta * gram.diagonal).max() > LOST * table.spread:
             break
         violation = state.wants[EITHER]
-        outside = np.count_nonzero(violation > violation[rows].max(initial=0.0))
+        outside = int(np.count_nonzero(violation > violation[rows].max(initial=0.0)))
         stalls = 0 if outside or gained else stalls + 1
         if stalls > MOST_STALLS:
             break
@@ -141,7 +141,7 @@ def choose(state: State, live: Ints, previous: Ints, fewest: int = 0) -> Ints:
     """The next working set: the free rows, the most violated, and the nearest to being so."""
     wants, free = state.wants, state.free
     score = np.where(is_free(wants, state.beta), np.inf, wants[EITHER])
-    violated = np.count_nonzero(score > 0) - free
+    violated = int(np.count_nonzero(score > 0)) - free
     size = free + min(violated, max(NEWCOMERS, free)) + SPARE + int(SPARE_SHARE * free)
     size = max(size, fewest)
     if size >= len(live):

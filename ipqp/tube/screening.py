@@ -92,7 +92,7 @@ class _Screen:
                 return
             self.worst = worst
             busy = wants[EITHER] > -IDLE * worst
-            count = np.count_nonzero(busy)
+            count = int(np.count_nonzero(busy))
             if self.gives_up(worst, count):
                 self.exhausted = True
             elif count < BUSY_SHARE * len(rows) and len(rows) > SMALLEST_BLOCK:

@@ -137,7 +137,7 @@ def solve(
         equal &= (lines[STIFFNESS] == 0.0) & (ub > 0).all(axis=0)
         lb[0, equal], x[0, equal] = -ub[1, equal], own[equal]
         ub[1, equal] = x[1, equal] = 0.0
-    arguments = settings | {"lb": lb.ravel(), "ub": ub.ravel()}
+    arguments: dict[str, Any] = settings | {"lb": lb.ravel(), "ub": ub.ravel()}
     if table.has_intercept:
         arguments["A"] = (SIGNS * lines[OFFSET]).reshape(1, -1)
         arguments["b"] = np.array([-(table.lines[OFFSET] * others).sum()])
