@@ -26,7 +26,7 @@ from numba.extending import (
 
 from ipqp.native.jit import KERNEL_OPTIONS
 
-_FEATURES = config.CPU_FEATURES
+_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
     _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 BYTES = 128 if "+avx512f" in _FEATURES else 64  # Two registers, which hides their latency.
@@ -56,6 +56,7 @@ RECIPROCAL_BITS = 0x7EF311C7  # Minus the bits of a float32 x, these are the bit
 FUSE = ("contract",)  # Having a flag also keeps Numba from adding "reassoc", which breaks `exp2`.
 
 inlined = register_jitable(**KERNEL_OPTIONS, forceinline=True)
+_generated: Any = intrinsic  # Its own annotations count the typing context as an argument.
 
 
 class Lanes(types.Type):
@@ -186,14 +187,14 @@ for _unary in (abs, exp2, reciprocal):
     _define(_unary, unary=True)
 
 
-@intrinsic
+@_generated
 def width(typing_context: Any, array: Any) -> Any:
     """How many entries of `array` make one vector."""
     count = Lanes(array.dtype).count
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
-@intrinsic
+@_generated
 def filled(typing_context: Any, array: Any, value: Any) -> Any:
     """Lanes of `array`'s precision that all hold `value`."""
     kind = Lanes(array.dtype)
@@ -204,7 +205,7 @@ def filled(typing_context: Any, array: Any, value: Any) -> Any:
     return kind(array, value), generate
 
 
-@intrinsic
+@_generated
 def load(typing_context: Any, array: Any, position: Any) -> Any:
     """The vector that starts at a flat position of a C-ordered array. Bounds are not checked."""
     kind = Lanes(array.dtype)
@@ -215,7 +216,7 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
     return kind(array, types.intp), generate
 
 
-@intrinsic
+@_generated
 def store(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
     """The inverse of `load`."""
 
@@ -227,7 +228,7 @@ def store(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, Lanes(array.dtype)), generate
 
 
-@intrinsic
+@_generated
 def tagged(typing_context: Any, lanes: Any, position: Any) -> Any:
     """Finite lanes with their positions in place of their last bits: `max` then finds both."""
 
@@ -241,7 +242,7 @@ def tagged(typing_context: Any, lanes: Any, position: Any) -> Any:
     return lanes(lanes, types.intp), generate
 
 
-@intrinsic
+@_generated
 def winner(typing_context: Any, lanes: Any) -> Any:
     """The position in the largest of some `tagged` lanes."""
 

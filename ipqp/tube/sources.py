@@ -223,10 +223,11 @@ class PointGram(Gram):
     def multiply(self, rows: Ints, columns: Ints, weights: Floats, rough: bool = False) -> Any:
         if self._merge is None:
             return self._multiply(rows, columns, weights, rough)
-        rows, weights = self._merge[rows], np.bincount(self._merge[columns], weights)
-        distinct, columns = np.flatnonzero(np.bincount(rows)), np.flatnonzero(weights)
+        sums: Any = np.bincount(self._merge[columns], weights)
+        rows, columns = self._merge[rows], np.flatnonzero(sums)
+        distinct = np.flatnonzero(np.bincount(rows))
         values = np.empty(self.size)
-        values[distinct] = self._multiply(distinct, columns, weights[columns], rough)
+        values[distinct] = self._multiply(distinct, columns, sums[columns], rough)
         return values[rows]
 
     def _multiply(self, rows: Ints, columns: Ints, weights: Floats, rough: bool) -> Any:

@@ -87,7 +87,7 @@ class Table:
         if beta.shape != (n,) or not np.isfinite(beta).all():
             raise ValueError(f"start must be {n} finite numbers")
         if self._first is not None:
-            beta = np.bincount(self._first, beta, n)
+            beta = np.bincount(self._first, beta, n).astype(np.float64, copy=False)
         snap(lines, beta)
         terms = lines[OFFSET] * beta
         surplus = terms.sum()
