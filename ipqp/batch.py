@@ -26,6 +26,9 @@ from ipqp.result import FIELDS, ConvergenceWarning, Result, Start, Status
 MATRICES = ("P", "G", "A")
 SMALL = 2e6  # Nanoseconds for a factorization below which Python's share of a solve shows.
 ITERATIONS = 8  # In a typical solve.
+WORTH_A_THREAD = 2e5  # Nanoseconds of work.
+CHUNKS = 16  # At least this many, so that the threads finish together.
+SAFETY = 20  # A time limit this far beyond the estimate for max_iter iterations cannot be reached.
 OPERATIONS = 20  # In a nanosecond.
 
 
@@ -134,6 +137,7 @@ class _Batch:
             raise self.blame(error, 0) if "P" in self.varied else error from None
         self.first = self.first._replace(P=self.first.P._replace(convex=True))
         self.shared["P"] = self.first.P
+        self.iteration = self.model.problem.factor_work + 8 * self.model.problem.solve_work + 1
         self.own = threading.local()  # The model that each thread works in.
         self.infos = np.zeros(self.size, state.INFO)
         self.answers = np.empty((self.size, len(self.model.memory.answer)))
@@ -171,10 +175,11 @@ class _Batch:
         self.infos["phase"][np.isfinite(self.starts).all(axis=1)] = state.WARM
 
     def stack(self) -> Stacked | None:
-        """All the members, checked, if they are small dense problems that need no watching."""
+        """All the members, checked, if they are small dense problems that need no clock."""
         model, varied, n = self.model, self.varied, len(self.first.q)
         small = model.key == "dense" and model.problem.factor_work < SMALL
-        if not small or self.watching is not driver.UNWATCHED:
+        longest, limit = 1e-9 * self.settings.max_iter * self.iteration, self.watching.time_limit
+        if not small or (limit is not None and limit < SAFETY * longest):
             return None
         stacks = {"P": model.kkt.P, **model.problem._asdict(), **model.problem.C._asdict()}
         stacks = {name: stacks[name][None] for name in Stacked._fields}
@@ -204,21 +209,26 @@ class _Batch:
 
     def solve(self) -> None:
         model, everyone = self.model, range(self.size)
-        each = ITERATIONS * (model.problem.factor_work + 8 * model.problem.solve_work)
-        chunk = max(min(int(driver.SLICE / each), self.size // 16), 1)
-        work = OPERATIONS * each * self.size
         if self.watching.verbose or self.watching.callback or self.size == 1:
             self.solve_singly(everyone)
-        elif (stacked := self.stack()) is None:
-            with one_blas_thread():
-                share(lambda part: self.solve_singly(everyone[part]), self.size, work, chunk)
-        else:
+        elif (stacked := self.stack()) is not None:
             advance["dense"](model.kkt, model.problem, self.settings, model.memory, 0)
             loop = indirect.address(advance, "dense")
-            with one_blas_thread():
-                share(lambda part: self.solve_range(loop, stacked, part), self.size, work, chunk)
+            self.share(lambda part: self.solve_range(loop, stacked, part))
             # Certificates and second attempts are the driver's business.
             self.solve_singly(np.flatnonzero(self.infos["status"] != state.OPTIMAL).tolist())
+        elif ITERATIONS * self.iteration < WORTH_A_THREAD:  # Threads would queue for the GIL.
+            self.solve_singly(everyone)
+        else:
+            self.share(lambda part: self.solve_singly(everyone[part]))
+
+    def share(self, task: Callable[[slice], None]) -> None:
+        each = ITERATIONS * self.iteration
+        if each * self.size < WORTH_A_THREAD:
+            return task(slice(0, self.size))
+        with one_blas_thread():
+            chunk = max(min(int(driver.SLICE / each), self.size // CHUNKS), 1)
+            share(task, self.size, OPERATIONS * each * self.size, chunk)
 
     def solve_range(self, loop: int, stacked: Stacked, part: slice) -> None:
         began = time.perf_counter()

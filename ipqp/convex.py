@@ -20,6 +20,7 @@ from ipqp.native.jit import Floats
 from ipqp.result import Certificate, Result, Status
 
 CLEARANCE = 1e-2  # How far, relatively, an x0 that is not strictly inside a bound is moved in.
+NEAREST = 1e-100  # To a bound at zero, so that 1 / x**2 is still finite.
 SUFFICIENT = 0.1  # The share of the predicted descent that a step must achieve.
 CUT, MOST_CUTS = 4.0, 100  # A step is divided by the first, at most so many times.
 UPHILL = 0.1  # How much of its climb a step away from the limits may add by curving.
@@ -30,8 +31,10 @@ MOST_DAMPING, RELIEF = 1e30, 10.0  # A whole step divides the damping by the lat
 PATIENCE = 10  # Iterations without progress before the units are worked out again.
 BELOW_TANGENT = 1e-4  # How far f may be, relatively, before it is called nonconvex.
 FAINT = 1e-8  # Negative curvature that changes f by this share is rounding.
-FAR = (1e10, 1e15, 1e20)  # An unbounded f falls about as much between the last two as the first.
-STEADY = 0.9
+# An unbounded f falls about as much between the last two of these distances as the first two.
+FAR, STEADY = np.array([1e10, 1e15, 1e20]), 0.9
+SHORTEST_RAY = 1e-3  # What the limits must leave of a unit direction.
+LEGIBLE = 1e-3  # The distances shrink until rounding in f is this share of its fall.
 
 
 class _Objective:
@@ -41,7 +44,10 @@ class _Objective:
         self.fun, self.grad, self.hess, self.data = fun, grad, hess, data
         lo, hi = _bounds(data)
         self.fixed = np.flatnonzero(lo == hi)
-        self.interior = np.nextafter(lo, hi), np.nextafter(hi, lo)
+        self.interior = (
+            np.minimum(np.nextafter(lo + NEAREST, hi), hi),
+            np.maximum(np.nextafter(hi - NEAREST, lo), lo),
+        )
         if not np.isfinite(value := self.evaluate(x)):
             raise ValueError(f"fun(x0) is {value}")
         self.size = 0.0  # The largest that the terms of f have been.
@@ -67,7 +73,12 @@ class _Objective:
                 raise ValueError(f"{name} is for {size} variables, but x0 has {n}")
         self.x, self.value, self.data = x, value, self.data._replace(P=P, q=q)
         self.terms = abs(value) + float(abs(q) @ abs(x))
-        self.size = max(self.size, self.terms + float(abs(P.diagonal) @ x**2))
+        self.size = max(self.size, self.terms + self.curved(x))
+
+    def curved(self, x: Floats) -> float:
+        """The size of the terms in x'Hx."""
+        with np.errstate(over="ignore"):
+            return float(abs(self.data.P.diagonal) @ x**2)
 
     def model(self, previous: Model | None) -> Model:
         model = build(self.data._replace(P=self.data.P._replace(convex=True)), previous)
@@ -81,7 +92,7 @@ class _Objective:
         x = np.minimum(np.maximum(self.x + t * dx, self.interior[0]), self.interior[1])
         value, tangent = self.evaluate(x), t * float(self.data.q @ dx)
         rise = value - self.value - tangent if np.isfinite(value) else np.inf
-        if rise < -BELOW_TANGENT * (self.size + abs(value) + abs(tangent)):
+        if -rise / BELOW_TANGENT > self.size + abs(value) + abs(tangent) + self.curved(x):
             raise ValueError("fun falls below its tangent: it is not convex, or grad is wrong")
         return rise, x, value
 
@@ -106,6 +117,14 @@ class _Objective:
             left, right = (other, right) if other < t else (left, other)
         self.move(x, value)
         return t
+
+    def falls_along(self, ray: Any, x0: Floats) -> bool:
+        fall, rounding = abs(float(self.data.q @ ray)), state.EPS * FAR[-1] * self.curved(ray)
+        distances = FAR * min(LEGIBLE * fall / rounding, 1.0) if rounding else FAR
+        near, middle, far = (
+            self.evaluate(np.clip(x0 + t * ray, *self.interior)) for t in distances
+        )
+        return far == -np.inf or 0 < STEADY * (near - middle) < middle - far
 
     def check_convex(self, previous: Model, settings: Settings) -> None:
         P = self.data.P
@@ -211,8 +230,9 @@ def _inside(x: Floats, lo: Floats, hi: Floats) -> Floats:
     return np.where(x <= lo, lo + margin, np.where(x >= hi, hi - margin, x))
 
 
-def _nearest(data: Data, x: Floats, settings: Settings) -> tuple[Result, Model]:
+def _nearest(data: Data, x: Floats) -> tuple[Result, Model]:
     """The feasible point nearest to x."""
+    settings = arguments.settings(solver.EPS, solver.EPS, solver.MAX_ITER, solver.CENTERING, True)
     places, ones = np.arange(len(x) + 1, dtype=np.uint32), np.ones(len(x))
     identity = Square(Csr(places, places[:-1], ones), ones, len(x), True)
     model = build(data._replace(P=identity, q=-x))
@@ -220,21 +240,16 @@ def _nearest(data: Data, x: Floats, settings: Settings) -> tuple[Result, Model]:
     return driver.run(model, settings, driver.UNWATCHED, 0.0, True), model
 
 
-def _escape(f: _Objective, x0: Floats, direction: Floats) -> Certificate | None:
-    """The ray nearest to this direction that no limit blocks, if f falls for ever along it."""
-    settings = arguments.settings(solver.EPS, solver.EPS, solver.MAX_ITER, solver.CENTERING, True)
-    limits = {k: getattr(f.data, k) for k in arguments.VECTORS - {"q"}}
+def _open_ray(data: Data, x0: Floats, direction: Floats) -> Certificate | None:
+    """The ray nearest to this direction that no limit blocks, if some point is feasible."""
+    limits = {k: getattr(data, k) for k in arguments.VECTORS - {"q"}}
     cone: Any = {k: np.where(abs(v) < state.INFINITE, 0.0, v) for k, v in limits.items()}
     direction = direction / (abs(direction).max() or 1.0)
     direction[abs(direction) < proofs.STILL] = 0.0
-    found, model = _nearest(f.data._replace(**cone), direction, settings)
-    if not (found.success and abs(found.x).max() > proofs.STILL**0.5):
-        return None
-    ray = proofs.ray(model)
-    assert ray.x is not None
-    near, middle, far = (f.evaluate(np.clip(x0 + t * ray.x, *f.interior)) for t in FAR)
-    falls = far == -np.inf or 0 < STEADY * (near - middle) < middle - far
-    return ray if falls and _nearest(f.data, x0, settings)[0].success else None
+    found, model = _nearest(data._replace(**cone), direction)
+    if found.success and abs(found.x).max() > SHORTEST_RAY and _nearest(data, x0)[0].success:
+        return proofs.ray(model)
+    return None
 
 
 def minimize(
@@ -288,10 +303,10 @@ def minimize(
         f.check_convex(steps.model, settings)
     elif result.status in (Status.UNBOUNDED, Status.NUMERICAL_ERROR, Status.MAX_ITER):
         # The loop sees only a tangent, so the verdict is for f itself to give.
-        ending, guess = result.status, result.certificate.x if result.certificate else None
-        if ray := _escape(f, x0, f.x - x0 if guess is None else guess):
+        ending, ray = result.status, result.certificate or _open_ray(data, x0, f.x - x0)
+        if ray and f.falls_along(ray.x, x0):
             result = proofs.verdict(result, ray)
-        elif guess is not None:
+        elif ending == Status.UNBOUNDED:
             result.status, result.certificate = Status.NUMERICAL_ERROR, None
             result.x, result.objective = f.x, f.value
         if verbose and result.status != ending:

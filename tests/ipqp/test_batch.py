@@ -37,7 +37,9 @@ def test_any_arguments_may_have_a_batch_axis(varied, n, count):
 
 
 @pytest.mark.parametrize("varied", [["q"], NAMES], ids=["q", "all"])
-@pytest.mark.parametrize("make", [lambda: mixed(20), chain, lambda: dense(chain(100))])
+@pytest.mark.parametrize(
+    "make", [lambda: mixed(20), lambda: chain(1000), lambda: dense(chain(100))]
+)
 def test_a_batch_shared_among_threads_matches_single_solves(make, varied):
     members, batch = _family(make(), 40, varied)
     _assert_matches(ipqp.solve_batch(**batch), members)
@@ -96,7 +98,7 @@ def test_a_column_is_a_batch_when_there_is_one_variable():
     assert_allclose(ipqp.solve_batch([[1]], [[-1], [-2], [-9]], ub=3).x, [[1], [2], [3]])
 
 
-@pytest.mark.parametrize("settings", [{}, {"time_limit": 1e6}], ids=["stacked", "singly"])
+@pytest.mark.parametrize("settings", [{}, {"callback": lambda _: False}], ids=["stacked", "singly"])
 def test_one_failure_spoils_nothing_else(settings):
     good = small() | {"P": np.diag([1.0, 1, 1, 0]), "A": np.array([[1.0, 1, 1, 0]])}
     ray = good | {"lb": np.array([-4, -4, 0, -np.inf])}
@@ -108,6 +110,15 @@ def test_one_failure_spoils_nothing_else(settings):
     assert result.explain().startswith("2 infeasible, 2 optimal, 1 unbounded.\nProblem 0: Infeas")
 
 
+def test_a_time_limit_counts_for_each_member():
+    members, batch = _family(mixed(12), 3, "q")
+    _assert_matches(ipqp.solve_batch(**batch, time_limit=1e6), members)
+    with pytest.warns(ipqp.ConvergenceWarning, match="time_limit"):
+        result = ipqp.solve_batch(**batch, time_limit=0)
+    assert result.status.tolist() == ["time_limit"] * 3
+    assert np.isfinite(result.x).all()
+
+
 def test_undecided_members_give_one_warning():
     with pytest.warns(ipqp.ConvergenceWarning, match="3 of 3 problems") as caught:
         result = ipqp.solve_batch(**_family(mixed(12), 3, "q")[1], max_iter=1)
@@ -115,7 +126,7 @@ def test_undecided_members_give_one_warning():
     assert result.status.tolist() == ["max_iter"] * 3
 
 
-@pytest.mark.parametrize("settings", [{}, {"time_limit": 1e6}], ids=["stacked", "singly"])
+@pytest.mark.parametrize("settings", [{}, {"callback": lambda _: False}], ids=["stacked", "singly"])
 @pytest.mark.parametrize("member", [0, 2])
 @pytest.mark.parametrize(
     "name, index, value, message",

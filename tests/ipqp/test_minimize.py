@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax, xlogy
 
 import ipqp
-from benchmarks import check
+from benchmarks import check, planted
 from benchmarks.programs.convex import Entropy, Logistic
 from tests.ipqp.problems import BOTH, passes, solved
 
@@ -129,12 +129,16 @@ def test_a_sharp_log_sum_exp_is_minimised_from_afar(limits):
     assert _is_stationary(grad, limits, result)
 
 
+def _as_functions(qp):
+    limits, P, q = {k: v for k, v in qp.items() if k not in "Pq"}, qp["P"], qp["q"]
+    return limits, (lambda x: x @ (P @ x / 2 + q), lambda x: P @ x + q, lambda x: P)
+
+
 @pytest.mark.parametrize("make", BOTH.values(), ids=BOTH)
 def test_a_quadratic_gives_the_answer_of_solve(make):
     qp = make()
-    limits, P, q = {k: v for k, v in qp.items() if k not in "Pq"}, qp["P"], qp["q"]
-    functions = lambda x: x @ (P @ x / 2 + q), lambda x: P @ x + q, lambda x: P
-    result = passes(qp, ipqp.minimize(*functions, np.zeros(len(q)), **limits))
+    limits, functions = _as_functions(qp)
+    result = passes(qp, ipqp.minimize(*functions, np.zeros(len(qp["q"])), **limits))
     assert result.objective == pytest.approx(solved(qp).objective, rel=1e-7)
 
 
@@ -151,6 +155,23 @@ def test_the_hessian_may_be_sparse_or_structured(form):
 def test_a_variable_may_be_fixed_where_the_gradient_is_infinite(form):
     result = ipqp.minimize(*ENTROPY[:2], lambda x: form(1 / x), [1] * 4, **SIMPLEX, ub=[0, 1, 1, 1])
     assert_allclose(result.x, [0, 1 / 3, 1 / 3, 1 / 3], atol=1e-7)
+
+
+def test_a_row_may_fix_a_variable_on_the_edge_of_the_domain():
+    result = ipqp.minimize(*map(_positive, ENTROPY), [3, 3], A=[1, 0], b=0, lb=0)
+    assert result.success
+    assert_allclose(result.x, [0, 1 / np.e], atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::ipqp.ConvergenceWarning")
+def test_planted_quadratics_get_no_false_verdict():
+    grades = []
+    for problem in (planted.generate("dense", seed) for seed in range(64)):
+        limits, functions = _as_functions(problem.qp)
+        result = ipqp.minimize(*functions, np.zeros(len(problem.point)), **limits)
+        grades.append(planted.grade(problem, result))
+    assert set(grades) <= {"right", "undecided"}
+    assert grades.count("right") >= 56
 
 
 def test_infeasible_constraints_get_a_certificate():
