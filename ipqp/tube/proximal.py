@@ -36,6 +36,7 @@ GROWTH = 2  # Of the working set, in a round that leaves rows outside it violate
 # How far the coefficients can move a value, over the spread of the limits: the most that is solved
 # as it stands, and what M reduces more to. The latter grows after each step that gains little.
 TAME, TAMED, LOOSENING = 1e6, 1e3, 30.0
+FAR, MOST_FAR_STALLS = 1e-6, 6  # A gap this wide is worth more stalled rounds.
 MOST_STEPS, SLOW = 6, 0.1
 STILL = 1e-10  # A step that moves the values by this share of their spread is rounding.
 SAMPLE, OFF_CENTRE = 101, 100.0  # A column is centred if its median is this many deviations.
@@ -121,7 +122,7 @@ class _Rounds:
         beta, widening, values = self.state.beta, self.state.widening, np.zeros(len(self.F))
         size = abs(beta[rows]).max() / table.spread
         pull = size / TAMED if size * F.squares.sum() > (TAMED if stalls else TAME) else 0.0
-        accuracy = rounds.MARGIN * self.tol * rounds.TIGHTENING**stalls
+        accuracy = rounds.MARGIN * self.tol * rounds.TIGHTENING ** min(stalls, rounds.MOST_STALLS)
         gram, last = _Working(F, rows, len(beta), pull), np.inf
         settings: dict[str, Any] = {"eps_rel": accuracy, "eps_abs": accuracy * table.unit}
         for _ in range(MOST_STEPS):
@@ -208,7 +209,7 @@ def _best(run: _Rounds, beta: Floats, verbose: bool) -> State:
         violation = state.wants[EITHER]
         outside = np.count_nonzero(violation > violation[rows].max(initial=0.0))
         stalls = 0 if outside or gained else stalls + 1
-        if stalls > rounds.MOST_STALLS:
+        if stalls > (rounds.MOST_STALLS if least < FAR else MOST_FAR_STALLS):
             break
-        few, warm = few * GROWTH if outside else few, not stalls
+        few, warm = few * GROWTH if outside or least > FAR else few, not stalls
     return best

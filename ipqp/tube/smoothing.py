@@ -21,7 +21,7 @@ from ipqp.tube.table import COSTS, LIMITS, Table
 
 SHRINK = 4.0  # Of h, from one stage to the next.
 NARROWEST = 1e-6  # Of h, as a share of the typical distance between targets.
-MOST_STEPS = 40  # At one h.
+MOST_STEPS = 150  # At one h.
 MOST_TRIALS = 30  # In a line search.
 FLAT = 0.3  # A line search ends when the slope is this share of its first value.
 LOOSE, TIGHT = 0.3, 0.03  # A stage, and the last, end on a step of this share of h.
