@@ -1,5 +1,6 @@
 """The products of a tall matrix, written once for wherever its blocks are."""
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -9,7 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from ipqp.data import arrays
+from ipqp.native.blas_threads import one_blas_thread
 from ipqp.native.jit import Floats, Ints
+from ipqp.native.threads import share
 from ipqp.tall import blocks
 
 Task = tuple[Any, ...]  # A block, then the other arguments of a function of it.
@@ -52,8 +55,6 @@ class Tall:
         """Each task's result, here."""
         if len(tasks) == 1:
             return [function(*tasks[0])]
-        from ipqp.native.threads import share
-
         results: list[Any] = [None] * len(tasks)
 
         def some(part: slice) -> None:
@@ -107,7 +108,8 @@ class Tall:
         width = self.shape[1] + border.shape[1]
         work = len(self) * width * (FETCH_WORK + width / 2)
         tasks = self._alongside(weights, border)
-        return functools.reduce(np.add, self._run(blocks.moments, tasks, work))
+        with one_blas_thread() if len(tasks) > 1 else contextlib.nullcontext():
+            return functools.reduce(np.add, self._run(blocks.moments, tasks, work))
 
     @functools.cached_property
     def squares(self) -> Floats:
