@@ -23,7 +23,7 @@ def share(task: Callable[[slice], None], count: int, work: float, chunk: int | N
 
     The slices depend on the job alone, so results do not depend on the number of threads.
     """
-    parts = 1 if work < WORTH_A_THREAD else 2 if work < 64 * WORTH_A_THREAD else 32
+    parts = 1 if work < WORTH_A_THREAD else 2 if work < 64 * WORTH_A_THREAD else 16
     parts = max(parts, int(work / LONGEST_PART))
     length = max(min(-(-count // parts), chunk or count), 1)
     if length >= count:

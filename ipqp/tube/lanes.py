@@ -16,7 +16,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     models,
     register_jitable,
@@ -25,6 +24,7 @@ from numba.extending import (
 )
 
 from ipqp.native.jit import KERNEL_OPTIONS
+from ipqp.native.pointer import intrinsic
 
 _FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
@@ -56,7 +56,6 @@ RECIPROCAL_BITS = 0x7EF311C7  # Minus the bits of a float32 x, these are the bit
 FUSE = ("contract",)  # Having a flag also keeps Numba from adding "reassoc", which breaks `exp2`.
 
 inlined = register_jitable(**KERNEL_OPTIONS, forceinline=True)
-_generated: Any = intrinsic  # Its own annotations count the typing context as an argument.
 
 
 class Lanes(types.Type):
@@ -141,9 +140,13 @@ class _Emitter:
         shift = self.real(1.5 * 2.0**mantissa)
         shifted = self.add(t, shift)
         r = self.sub(t, self.sub(shifted, shift))
-        *coefficients, value = (self.real(c) for c in POWERS_OF_TWO[self.bits])
-        for coefficient in reversed(coefficients):
-            value = self.add(self.mul(value, r), coefficient)
+        square, halves = self.mul(r, r), []  # Even and odd terms apart halve the latency.
+        for first in range(2):
+            *coefficients, value = (self.real(c) for c in POWERS_OF_TWO[self.bits][first::2])
+            for coefficient in reversed(coefficients):
+                value = self.add(self.mul(value, square), coefficient)
+            halves.append(value)
+        value = self.add(self.mul(halves[1], r), halves[0])
         exponent = builder.shl(self.to_bits(shifted), self.integer(mantissa))
         value = self.from_bits(builder.add(self.to_bits(value), exponent))
         matters = builder.fcmp_ordered(">", t, self.real(SMALLEST_EXPONENT[self.bits]))
@@ -187,14 +190,14 @@ for _unary in (abs, exp2, reciprocal):
     _define(_unary, unary=True)
 
 
-@_generated
+@intrinsic
 def width(typing_context: Any, array: Any) -> Any:
     """How many entries of `array` make one vector."""
     count = Lanes(array.dtype).count
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
-@_generated
+@intrinsic
 def filled(typing_context: Any, array: Any, value: Any) -> Any:
     """Lanes of `array`'s precision that all hold `value`."""
     kind = Lanes(array.dtype)
@@ -205,7 +208,7 @@ def filled(typing_context: Any, array: Any, value: Any) -> Any:
     return kind(array, value), generate
 
 
-@_generated
+@intrinsic
 def load(typing_context: Any, array: Any, position: Any) -> Any:
     """The vector that starts at a flat position of a C-ordered array. Bounds are not checked."""
     kind = Lanes(array.dtype)
@@ -216,7 +219,7 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
     return kind(array, types.intp), generate
 
 
-@_generated
+@intrinsic
 def store(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
     """The inverse of `load`."""
 
@@ -228,7 +231,7 @@ def store(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, Lanes(array.dtype)), generate
 
 
-@_generated
+@intrinsic
 def tagged(typing_context: Any, lanes: Any, position: Any) -> Any:
     """Finite lanes with their positions in place of their last bits: `max` then finds both."""
 
@@ -242,7 +245,7 @@ def tagged(typing_context: Any, lanes: Any, position: Any) -> Any:
     return lanes(lanes, types.intp), generate
 
 
-@_generated
+@intrinsic
 def winner(typing_context: Any, lanes: Any) -> Any:
     """The position in the largest of some `tagged` lanes."""
 

@@ -14,6 +14,7 @@ from ipqp.tube.table import CAPS, LIMITS, SIGNS, Table
 MOST_ROUNDS = 200
 MOST_STALLS = 2  # Rounds in a row that bring no new row, and leave over GAIN of the gap.
 GAIN = 0.3
+NEWTON_ROUNDS = 30  # For the power loss a round is a Newton step, whose gap may even widen.
 ROUND_ITERATIONS = 200
 MARGIN, TIGHTENING = 0.1, 0.01  # The solver's tolerance over `tol`, and its change at a stall.
 LOST = 0.01  # Rounding of this share of the spread, in the values, leaves nothing to gain.
@@ -69,7 +70,7 @@ def iterate(
         iterations += outcome.iterations
         if verbose:
             report(number, rows, outcome.iterations, state, error)
-        gained = error < GAIN * least < np.inf or (best is None and table.r != 2)
+        gained = error < GAIN * least < np.inf or (table.r != 2 and number < NEWTON_ROUNDS)
         if best is None or error < least:
             best, least = state, error
         if error <= tol or iterations >= (max_iter or np.inf):

@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dpotrf
 import ipqp
 from ipqp import memory
 from ipqp.native.jit import Floats, Ints
-from ipqp.tube.conditions import LOWER, OFFSET, STIFFNESS, UPPER, snap
+from ipqp.tube.conditions import LOWER, OFFSET, SNAP, STIFFNESS, UPPER, snap
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import times
 from ipqp.tube.problem import ConflictError
@@ -18,6 +18,7 @@ from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
 INDEFINITE = 1e-5  # A negative eigenvalue smaller than this share of the norm counts as rounding.
 SLIGHT = 1e-5  # An excess, relative to the spread of the limits.
 TRUST = 30.0  # The most that the power loss lets an excess grow in one solve.
+BISECTIONS = 12
 NEGLIGIBLE = 1e-6  # Of the largest weight in a certificate.
 DUST = 1e-12  # Of a budget.
 
@@ -96,6 +97,18 @@ class _Dual:
     def gradient(self, x: Floats) -> Floats:
         return self._curved(x) + self.q + self.pull(x)
 
+    def towards(self, x: Floats, end: Floats) -> Floats:
+        """`end`, unless it is worse than x. Then, near the lowest point between them."""
+        step, short, long = end - x, 0.0, 1.0
+        if self.value(end) <= self.value(x) + SNAP * abs(self.value(x)):
+            return end
+        slope, bend = step @ (self._curved(x) + self.q), step @ self._curved(step)
+        for _ in range(BISECTIONS):
+            t = (short + long) / 2
+            rising = slope + t * bend + step @ self.pull(x + t * step) > 0
+            short, long = (short, t) if rising else (t, long)
+        return x + long * step
+
     def hessian(self, x: Floats) -> ipqp.Paired:
         bend = (self.r - 1) * np.maximum(self._shares(x), self.floor) ** (self.r - 2)
         return ipqp.Paired(self.K, self.stiffness / self.costs * bend, check=False)
@@ -118,7 +131,7 @@ def solve(
 ) -> Outcome:
     """The best beta[rows], given `values` = K beta unless the other coefficients are all zero.
 
-    The variables are x = [alpha; alpha*]. For the power loss, a warm solve is one Newton step.
+    The variables are x = [alpha; alpha*]. For the power loss, a warm solve is a damped Newton step.
     """
     lines, own, others = table.lines[:, rows], beta[rows], beta.copy()
     others[rows] = 0.0
@@ -145,7 +158,7 @@ def solve(
         arguments["G"] = np.ones((1, x.size))
         arguments["h"] = np.array([max(budget - abs(others).sum(), 0.0)])
 
-    x, q, spent = x.ravel(), q.ravel(), 0
+    x, q, spent, newton = x.ravel(), q.ravel(), 0, warm and table.r != 2
     with warnings.catch_warnings(action="ignore", category=ipqp.ConvergenceWarning):
         P = ipqp.Paired(K, check=False)
         if table.stiffness:
@@ -170,7 +183,7 @@ def solve(
             raise ConflictError(rows[involved], ray[involved])
     if not np.isfinite(result.x).all():
         return Outcome(beta, 0.0, 0.0, spent + result.iterations)
-    others[rows] = _beta(result.x)
+    others[rows] = _beta(dual.towards(x, result.x) if newton else result.x)
     widening = max(float(result.z.sum()), 0.0)
     if budget is not None and widening:
         # Rounding in the budget would leave one row free, and so pin a wall of the tube to it.

@@ -71,6 +71,22 @@ def test_the_power_loss_is_stationary_on_a_working_set(power, C):
     assert not beta[abs(y - values - b) < 0.19].any()
 
 
+def test_a_steep_dual_on_a_singular_kernel_converges():
+    X, y = sample(150)
+    X, kernel = X[np.arange(150) % 30], tube.Kernel("poly", 1 / 3)
+    rows, loss = tube.Rows.of(y, y, 1e4), tube.Loss("power", power=1.1)
+    solution = tube.solve(tube.PointGram(kernel, X), rows, loss=loss)
+    objective, _ = solve_primal((X @ X.T / 3) ** 3, rows, loss)
+    assert solution.objective == pytest.approx(objective, rel=1e-7)
+
+
+def test_exact_data_with_no_tube_is_interpolated():
+    X = sample(140, 2, seed=1)[0]
+    y = np.sin(2 * X[:, 0]) + X[:, 1]
+    solution = tube.solve(tube.PointGram(KERNEL, X), tube.Rows.of(y, y, 1e4))
+    np.testing.assert_allclose(solution.values, y, atol=1e-7)
+
+
 @pytest.mark.parametrize(("n", "m"), [(20, 0), (600, 0), (600, 60), (2300, 20)])
 def test_the_reported_gap_holds_over_all_rows(n, m):
     if m:
