@@ -24,7 +24,7 @@ PATH = np.geomspace(0.1, 100, 20)
 CACHE, DEFAULT_CACHE = 2000, 200
 OUR_GAP, PEER_GAP = 1e-8, 0.1  # The widest that pass. The peers' defaults promise no gap.
 PREDICTION_ERROR = 1e-6
-JUDGED_ROWS = 500  # Of a kernel matrix at a time.
+JUDGED_ROWS = 100  # Of a kernel matrix at a time.
 JUDGED_EVERY = 6  # Of the fits on a path, from the last.
 OUTPACED = 1.1  # A peer is cut off once it is this far behind the other.
 

@@ -252,4 +252,4 @@ def _sparse_block(form: tiles.Form, X: Points, Y: Points) -> Floats:
 
 
 def _arrays(X: Points) -> tiles.Compressed:
-    return X.indptr.astype(np.int64), X.indices.astype(np.int64), np.require(X.data, None, ["C", "W"])
+    return X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data.copy()

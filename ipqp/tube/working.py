@@ -10,7 +10,7 @@ import ipqp
 from ipqp import memory
 from ipqp.native.jit import Floats, Ints
 from ipqp.tube.conditions import LOWER, OFFSET, SNAP, STIFFNESS, UPPER, snap
-from ipqp.tube.gram import Gram
+from ipqp.tube.gram import EPS, Gram
 from ipqp.tube.kernels import times
 from ipqp.tube.problem import ConflictError
 from ipqp.tube.table import CAPS, COSTS, LIMITS, SIGNS, Table
@@ -184,6 +184,8 @@ def solve(
     if not np.isfinite(result.x).all():
         return Outcome(beta, 0.0, 0.0, spent + result.iterations)
     others[rows] = _beta(dual.towards(x, result.x) if newton else result.x)
+    if table.r != 2:  # Where I is very curved at zero, steps only approach it.
+        others[abs(others) < EPS * abs(others).max()] = 0.0
     widening = max(float(result.z.sum()), 0.0)
     if budget is not None and widening:
         # Rounding in the budget would leave one row free, and so pin a wall of the tube to it.

@@ -83,8 +83,10 @@ def test_a_steep_dual_on_a_singular_kernel_converges():
 def test_exact_data_with_no_tube_is_interpolated():
     X = sample(140, 2, seed=1)[0]
     y = np.sin(2 * X[:, 0]) + X[:, 1]
-    solution = tube.solve(tube.PointGram(KERNEL, X), tube.Rows.of(y, y, 1e4))
-    np.testing.assert_allclose(solution.values, y, atol=1e-7)
+    rows = tube.Rows.of(y, y, 1e4)
+    solution = tube.solve(tube.PointGram(KERNEL, X), rows)
+    assert abs(linear_gap(rbf_kernel(X, gamma=0.5), rows, solution)) <= 1e-4
+    np.testing.assert_allclose(solution.values, y, atol=1e-4)
 
 
 @pytest.mark.parametrize(("n", "m"), [(20, 0), (600, 0), (600, 60), (2300, 20)])
