@@ -123,9 +123,11 @@ class Simplified(Wrapper):
         function = getattr(small, "_function_", None)
         if function or len(reduced.coef) < len(model._coef_):
             small._kernel_, small._centres_, small._coef_ = reduced[:3]
-        if function:
-            small._intercept_ = np.array([function.space.constant * function.intercept])
-            small._function_ = None
+        if function:  # A trend is outside the kernel's space, so it is kept as it is.
+            constant = bool(function.space.constant)
+            space = function.space._replace(kernel=reduced.kernel, group=(), intercept=constant)
+            short = space.expansion(reduced.centres, reduced.coef[:, 0], function.intercept)
+            small._function_ = short._replace(trend=function.trend)
         self._model_, self._reduced_ = small, tuple(reduced)
         self.n_vectors_, self.error_bound_ = len(small._coef_), float(reduced.distance.max())
 
@@ -192,8 +194,8 @@ class Reduction:
 def _functions(model: Any) -> Any:
     if function := getattr(model, "_function_", None):
         terms = function.terms
-        if function.space.group or function.trend is not None or terms.orders.any():
-            return _Constrained(function)
+        if function.space.group or terms.orders.any():
+            return _Constrained(function._replace(intercept=0.0, trend=None))
         return tube.Expansion(function.space.kernel, terms.centres, function.weights[:, None])
     kernel, coef = model._kernel_, model._coef_
     if isinstance(kernel, OneAgainstOne):
@@ -216,7 +218,7 @@ class _Constrained(NamedTuple):
 
     def values(self, Z: Floats) -> Floats:
         space = self.function.space
-        return self.function._replace(intercept=0.0)(Z * space.scale + space.shift)
+        return self.function(Z * space.scale + space.shift)
 
     def __call__(self, Z: Floats) -> Floats:
         return self.values(Z)[:, None]

@@ -36,7 +36,6 @@ def errors(small, model, points=NEAR_AND_FAR):
         (SVC(kernel="poly", degree=2, coef0=1.0), Y > 0, 4),
         (SVC(kernel="poly", degree=2, decision_function_shape="ovo"), np.digitize(Y, [-1, 1]), 9),
     ],
-    ids=str,
 )
 def test_closed_forms_have_the_same_outputs(model, y, size):
     small = simplify(model.fit(X, y))
@@ -73,6 +72,8 @@ def test_the_closed_form_survives_constant_columns_sparsity_and_frames():
         svr.MultipleKernelSVR(["linear", {"features": [1, 2]}]),
         SVC(decision_function_shape="ovo"),
         PKSVR([svr.Increasing(0, penalty=1.0), svr.Convex(1, penalty=1.0)], standardize=True),
+        PKSVR([svr.Increasing(0, penalty=10.0)], rank=60, random_state=0, out_of_bounds="extrapolate"),
+        PKSVR([svr.Symmetric(penalty=1.0)]),
         PKSVR([svr.Bounds(lower=0, at="train", penalty=1.0)]),
     ],
     ids=lambda model: type(model).__name__,
