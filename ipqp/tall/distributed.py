@@ -34,6 +34,9 @@ class Distributed(Tall):
     def _keep(self, function: Callable[..., Any], tasks: list[Task], work: float) -> list[Any]:
         return list(dask.persist(*_calls(function, tasks)))
 
+    def _require(self, rows: int, width: int) -> None:
+        """The workers spill to disk by themselves."""
+
     def take(self, index: Any) -> Tall:
         if len(index) * self.shape[1] <= NEAR_ENTRIES:
             return Tall.split(self.rows(index))

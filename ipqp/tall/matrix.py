@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ipqp import memory
 from ipqp.data import arrays
 from ipqp.native.blas_threads import one_blas_thread
 from ipqp.native.jit import Floats, Ints
@@ -67,6 +68,10 @@ class Tall:
         """Each task's result, left where its block is."""
         return self._run(function, tasks, work)
 
+    def _require(self, rows: int, width: int) -> None:
+        """Refuse a new matrix that would not fit where the blocks are."""
+        memory.require(8 * rows * width, f"A working matrix of {rows:,} rows and {width:,} columns")
+
     def _alongside(self, *by_row: Any) -> list[Task]:
         spans = itertools.pairwise(self._starts)
         return [
@@ -89,6 +94,7 @@ class Tall:
 
     def map(self, function: Callable[..., Floats], width: int, *by_row: Any) -> Self:
         """The matrix of what `each` would return. `function` is free to use all the cores."""
+        self._require(len(self), width)
         return type(self)(self._keep(function, self._alongside(*by_row), 0), self.lengths, width)
 
     def times(self, w: Floats) -> Floats:
@@ -135,6 +141,7 @@ class Tall:
         """F[index], for an index that ascends strictly, left where it is."""
         if len(index) == len(self):
             return self
+        self._require(len(index), self.shape[1])
         tasks = self._select(index)
         parts = self._keep(blocks.rows, tasks, FETCH_WORK * len(index) * self.shape[1])
         return type(self)(parts, [len(some) for _, some in tasks], self.shape[1])

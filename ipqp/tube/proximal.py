@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from ipqp import memory
 from ipqp.native.jit import Floats, Ints
 from ipqp.structured import LowRank
 from ipqp.tall import Tall
@@ -52,7 +51,6 @@ class _Working(Gram):
         r = F.shape[1]
         self.factor, self.T = F, np.eye(r)
         if pull:
-            memory.require(8 * F.size, f"A working set of {len(F):,} rows and {r:,} columns")
             H = pull * F.moments(np.ones(len(F)), np.empty((len(F), 0)))
             np.fill_diagonal(H, H.diagonal() * (1.0 + smoothing.JITTER) + 1.0)
             self.T = lapack.dtrtri(lapack.dpotrf(H)[0])[0]
@@ -91,7 +89,6 @@ def _centred(F: Tall, table: Table) -> tuple[Tall, Floats]:
         origin[far] = middle[far]
     if not float(origin @ origin) * float(table.lines[CAPS].max()) > table.spread:
         return F, 0.0 * origin
-    memory.require(8 * F.size, f"Centring {len(F):,} rows of {F.shape[1]:,} columns")
     return F.map(partial(_moved, origin), F.shape[1], offset), origin
 
 

@@ -138,6 +138,14 @@ def test_sparse_rows_zero_weights_and_a_pickle_change_nothing():
     assert kept[model.support_].all()
 
 
+def test_a_copy_that_would_not_fit_is_refused(monkeypatch):
+    X, y = sample()
+    monkeypatch.setattr("ipqp.memory.SMALL", 0)
+    monkeypatch.setattr("ipqp.memory.available", lambda: X.nbytes // 2)
+    with pytest.raises(MemoryError, match="3,000 rows and 6 columns"):
+        SVR(kernel="linear").fit(X + 1e9, y)
+
+
 def test_warm_starts_reach_the_same_gap():
     X, y = sample()
     for model in fit_path(SVR(kernel="linear"), X, y, [1e-3, 1.001e-3, 1, 1, 100]):
