@@ -21,7 +21,7 @@ def worst_error(model: Model, result: Result) -> float:
     if model.key == "sparse":
         Px = to_scipy(model.kkt.P, n) @ x
     elif model.key == "dense":
-        Px = model.kkt.P @ x if len(model.kkt.P) else np.zeros(n)
+        Px = model.kkt.P @ x if len(model.kkt.P) > 1 else problem.diagonal * x
     else:
         times_P[model.key](model.kkt, x, Px := np.empty(n))
     if isinstance(problem.C, Csr):

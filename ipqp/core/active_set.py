@@ -52,7 +52,7 @@ FROM_START, FROM_INSIDE, FROM_OPTIMUM, SETBACK = 14, 8, 2, 3
 # Steps go round in circles once they hold more than CROWDED limits for each variable. An inequality
 # row counts as more than one, because it disturbs more variables.
 CROWDED, ROW_WEIGHT = 1.1, 1.3
-WILD = 1e3  # A first guess this many natural units out shows that P is not definite after all.
+WILD = 1e3  # A point this many natural units out shows that the free part of P is singular.
 SETTLED = 0.02  # The share of sides that may still be changing, where a step is cheap.
 NEAR = 100.0  # In tolerances from optimal.
 
@@ -106,7 +106,7 @@ def step(
     )
     _settle(n, e, trial, system)
     factored = factor_of != SPENT or factorize(kkt, n, e, trial.held, system, info)
-    changes, last = 0, np.inf
+    changes, last, before = 0, np.inf, info.changes if info.iterations > 1 else np.inf
     for repeat in range(MOST_REPEATS + 1):
         errors = assess(kkt, problem, settings, e, trial, products, info)
         if repeat:
@@ -136,14 +136,18 @@ def step(
         info.status, info.factored = OPTIMAL, OF_TRIAL if factored and factor_of != OF_P else SPENT
         return
     if problem.shrinks or (starting and info.warm):
-        enough, setback = 1.0 if starting else 0.85, SETBACK
+        enough, setback = 0.92 if starting else 0.85, SETBACK
     else:  # Each step costs nearly as much as an interior one.
         enough, setback = 0.6, FROM_START
     info.patience -= 1 if changes < enough * info.fewest_changes else setback
     if factor_of != OF_P:
         info.fewest_changes = min(changes, info.fewest_changes)
     blind = not (starting and info.warm) and info.merit >= NEAR
-    lost = blind and (info.crowding > CROWDED or (starting and errors.primal_size > WILD))
+    lost = blind and (
+        info.crowding > CROWDED or errors.primal_size > WILD * max(info.primal_size, 1.0)
+    )
+    lost = lost or (not starting and changes > 2 * SETTLED * info.sides + 4)
+    lost = lost or (blind and changes > 3 * before + 8)
     if (changes == 0 and factor_of == SPENT) or info.patience <= 0 or lost:
         info.phase, info.exact = info.resume, exact
         if starting:

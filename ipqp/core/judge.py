@@ -50,6 +50,7 @@ def judge(
 ) -> None:  # fmt: skip
     blocked = errors.primal_error > FALLING * info.primal_error + NOISE or errors.primal_size > FAR
     sliding = errors.dual_error > FALLING * info.dual_error + NOISE or errors.primal_size > FAR
+    sliding = sliding and errors.primal_size > info.primal_size
     info.primal_error, info.dual_error = errors.primal_error, errors.dual_error
     info.primal_size, info.dual_size = errors.primal_size, errors.dual_size
     info.least_mu = LEAST_GAP * errors.gap_tolerance / max(info.sides, 1)
@@ -67,7 +68,10 @@ def judge(
         elif suspect == RAY and sliding:
             doubt = certificates.unboundedness(problem, e, at, products, info, system.rhs)
         if doubt < 0.5 * info.doubt:
-            info.doubt, info.suspect, info.stalls = doubt, suspect, 0
+            # A ray that only creeps towards certainty is found sooner by the driver's search.
+            if suspect == INFEASIBLE or doubt < 0.2 * info.doubt:
+                info.stalls = 0
+            info.doubt, info.suspect = doubt, suspect
             for k in range(len(at.v)):
                 system.proof[k] = system.rhs[k]
     stuck = info.stalls > MOST_STALLS or not moved or errors.merit == np.inf

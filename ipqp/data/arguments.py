@@ -26,6 +26,11 @@ class Square(NamedTuple):
     nonzeros: int
     convex: bool = False  # Whether that is known already.
 
+    @property
+    def coupled(self) -> bool:
+        """Whether any entry off the diagonal is nonzero."""
+        return self.nonzeros > len(self.diagonal) or self.nonzeros > np.count_nonzero(self.diagonal)
+
 
 class Block(NamedTuple):
     """A checked A or G."""

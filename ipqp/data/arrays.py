@@ -126,18 +126,19 @@ def _survey(P: Floats, diagonal: Floats) -> tuple[int, int]:
         largest = max(largest, abs(P[j, j]))
     for j in range(n):  # A rounded zero on the diagonal must not magnify the rounding beside it.
         diagonal[j] = np.sqrt(abs(P[j, j]) + 1e-9 * largest)
-    nonzeros = uneven = wrong = 0
+    nonzeros = nonzeros_on_diagonal = uneven = wrong = 0
     for top in range(0, n, TILE):
         for left in range(0, top + 1, TILE):
             for i in range(top, min(top + TILE, n)):
                 for j in range(np.uint64(left), np.uint64(min(left + TILE, i + 1))):
                     difference, size = abs(P[i, j] - P[j, i]), diagonal[i] * diagonal[j]
-                    nonzeros += P[i, j] != 0.0
+                    nonzeros += (P[i, j] != 0.0) | (P[j, i] != 0.0)
                     uneven += difference > NEGLIGIBLE_ASYMMETRY * size
                     wrong += not difference <= MOST_ASYMMETRY * size
     for j in range(n):
         diagonal[j] = P[j, j]
-    return 2 * nonzeros, 2 if wrong else min(uneven, 1)
+        nonzeros_on_diagonal += P[j, j] != 0.0
+    return 2 * nonzeros - nonzeros_on_diagonal, 2 if wrong else min(uneven, 1)
 
 
 @Unchecked

@@ -45,10 +45,10 @@ def _dense(data: Data, memory: Memory, work: tuple[float, float]) -> Model:
         G = block("G", compressed.densify(G.matrix, n), n)
     span = np.concatenate((A.span, G.span)) if A.rows and G.rows else A.span if A.rows else G.span
     C = Stack(A.matrix, G.matrix, span)
-    kkt = dense.build(compressed.densify(data.P.matrix, n), C, n, len(span))
-    return Model(
-        "dense", kkt, pose(data, C, work, data.P.nonzeros > 0 and not data.P.convex), memory, None
-    )
+    P = data.P
+    matrix = compressed.densify(P.matrix, n) if P.coupled else P.diagonal[None]
+    kkt = dense.build(matrix, C, n, len(span))
+    return Model("dense", kkt, pose(data, C, work, P.nonzeros > 0 and not P.convex), memory, None)
 
 
 def _same_pattern(M: Csr, other: Any) -> bool:

@@ -29,7 +29,7 @@ from ipqp.native.tile import TILE_BYTES, add_four, tile_height
 
 SINGLE_FROM = 200  # The order from which single precision repays its refinement.
 SINGLE_EPS = float(np.finfo(np.float32).eps)
-SYMV_FROM = 300  # The order from which reading half of P repays a call to BLAS.
+SYMV_FROM = 600  # The order from which reading half of P repays a call to BLAS.
 BLOCK = 128  # Rows condensed at a time.
 PADDING = 3 * TILE_BYTES // 8 + 8  # The most doubles by which a column outruns its unknowns.
 # Tight inequalities may widen the factor while the solve stays within three n x n arrays, or within
@@ -42,7 +42,7 @@ VECTORS = 5  # d, each unknown's scale, and three to work in.
 
 
 class Dense(NamedTuple):
-    P: Floats  # Empty for an LP.
+    P: Floats  # Just one row if it is diagonal.
     C: Stack
     store: Floats  # The vectors, the factor, and one block of slack rows.
     codes: Codes
@@ -75,12 +75,16 @@ def _parts(kkt: Dense) -> tuple[Pointer, Pointer, Pointer, Pointer, Pointer, Poi
 def _multiply(kkt: Dense, x: Floats, out: Floats) -> None:
     vector_loops()
     n, u = len(x), at(x, 0)
-    if len(kkt.P) >= SYMV_FROM:
+    if len(kkt.P) == 1:
+        for j in range(n):
+            out[j] = kkt.P[0, j] * x[j]
+        return
+    if n >= SYMV_FROM:
         blas.symv(blas.UPPER, n, 1.0, kkt.P, n, x, 1, 0.0, out, 1)
         return
     for j in range(n):
         out[j] = 0.0
-    for j in range(0, len(kkt.P), 4):
+    for j in range(0, n, 4):
         last = min(3, n - 1 - j)
         a, b, c, d = u[j], u[j + min(last, 1)], u[j + min(last, 2)], u[j + last]
         if abs(a) + abs(b) + abs(c) + abs(d) != 0.0:
@@ -100,11 +104,14 @@ def _factor(kkt: Dense, d: Floats, exact: bool) -> bool:
     vector_loops()
     N, n, codes, order = len(d), kkt.P.shape[1], kkt.codes, at(kkt.codes, ORDER)
     kept, scale, square, _, _, L = _parts(kkt)
-    free = 0
+    free, positive = 0, True
     for j in range(n):
-        square[j] = abs(kkt.P[j, j]) if len(kkt.P) else 0.0
+        square[j] = kkt.P[min(j, len(kkt.P) - 1), j]
         order[free] = j
         free += d[j] < np.inf
+        positive &= square[j] + d[j] > 0.0
+    if not positive:
+        return False
     for j in range(n):
         kept[j], square[j] = d[j], 1.0 / (square[j] + d[j])
         scale[j] = np.sqrt(square[j])
@@ -149,6 +156,12 @@ def _padded(count: int) -> int:
 
 
 @kernel
+def _known(kkt: Dense) -> int:
+    """A diagonal H is the identity once it is scaled, and needs no factoring."""
+    return _padded(wide(kkt.codes[FREE])) if len(kkt.P) == 1 and kkt.codes[SLACK] == 0 else 0
+
+
+@kernel
 def _assemble_and_factor(kkt: Dense, L: Pointer, eps: float) -> bool:
     d, scale, packed, _, _, _ = _parts(kkt)
     codes, order = kkt.codes, at(kkt.codes, ORDER)
@@ -163,9 +176,9 @@ def _assemble_and_factor(kkt: Dense, L: Pointer, eps: float) -> bool:
     dust = eps * eps
     for a in range(size):
         out = at(L, a * step)
-        j, count = (wide(order[a]), free * (len(kkt.P) > 0)) if a < free else (0, 0)
+        j, count = (wide(order[a]), free * (len(kkt.P) > 1)) if a < free else (0, 0)
         _pack(out, at(kkt.P, j * n * (count > 0)), order, packed, scale[j], dust, a, count, n, step)
-        out[a] += d[j] * scale[j] ** 2 if a < free else 1.0 if a < split else -1.0
+        out[a] = 1.0 if a < split else -1.0
     for a in range(tight):
         k = wide(order[free + a])
         values, out = _whole_row(kkt.C, k - n), at(L, split + a)
@@ -180,7 +193,7 @@ def _assemble_and_factor(kkt: Dense, L: Pointer, eps: float) -> bool:
         _pack(out, values, order, packed, scale[k], 0.0, 0, free, n, block_step)
         if place == BLOCK - 1 or a == slack - 1:
             add_square(L, step, split, 1.0, block, block_step, place + 1)
-    return decompose(L, step, size, split, eps)
+    return decompose(L, step, size, split, _known(kkt), eps)
 
 
 @kernel
@@ -219,9 +232,9 @@ def _solve(kkt: Dense, v: Floats) -> None:
     for a in range(free + tight):
         u[a if a < free else a - free + split] = x[order[a]] * scale[order[a]]
     if codes[SINGLE]:
-        substitute(singles(L), wide(codes[STEP]), size, split, u)
+        substitute(singles(L), wide(codes[STEP]), size, split, _known(kkt), u)
     else:
-        substitute(L, wide(codes[STEP]), size, split, u)
+        substitute(L, wide(codes[STEP]), size, split, _known(kkt), u)
     for j in range(n):
         x[j] = 0.0
     for a in range(free):

@@ -7,7 +7,8 @@ Panels are factored here and BLAS does the large updates. LAPACK's `potrf` spend
 in slow triangular solves, and its calls alone cost more than a small factor.
 
 The lower triangle is stored by columns, and the factor's diagonal inverted. `size` and `split` are
-multiples of four, and each column runs on in zeros for a tile's height.
+multiples of four, and each column runs on in zeros for a tile's height. `known` is `split` if H is
+the identity, and otherwise zero.
 """
 
 import numpy as np
@@ -19,7 +20,9 @@ from ipqp.native.pointer import Pointer, at
 from ipqp.native.tile import add_four, add_tile, divide_tile, dot_four, tile_height
 
 PANEL = 96
-BLAS_FROM = 1.5e6  # Operations in an update, over the height of a tile.
+# Operations in an update, over the height of a tile. Below this, threads gain little, and they lose
+# much if they have to wait for a core on which NumPy's own BLAS is still spinning.
+BLAS_FROM = 4e6
 
 
 @kernel
@@ -36,7 +39,7 @@ def add_square(
     if size * size * depth > BLAS_FROM * tile_height(C):
         blas.syrk(blas.LOWER, blas.PLAIN, size, depth, sign, A, step, 1.0, C, c_step)
         return
-    for j in range(0, size, 4):
+    for j in range(0, size if depth else 0, 4):
         for i in range(j, size, tile_height(C)):
             add_tile(at(C, j * c_step + i), c_step, sign, at(A, i), at(A, j), step, depth)
 
@@ -57,10 +60,11 @@ def _factor_corner(A: Pointer, step: int) -> bool:
 
 
 @kernel
-def decompose(L: Pointer, step: int, size: int, split: int, eps: float) -> bool:
+def decompose(L: Pointer, step: int, size: int, split: int, known: int, eps: float) -> bool:
     """Overwrite the matrix with its factor, or return False."""
     vector_loops()
-    start, height = 0, tile_height(L)
+    start, height = known, tile_height(L)
+    add_square(at(L, known * step + known), step, size - known, -1.0, at(L, known), step, known)
     while start < size:
         if start == 0 or start == split:
             for j in range(start, split if start < split else size):
@@ -84,7 +88,7 @@ def decompose(L: Pointer, step: int, size: int, split: int, eps: float) -> bool:
 
 
 @kernel
-def substitute(L: Pointer, step: int, size: int, split: int, u: Pointer) -> None:
+def substitute(L: Pointer, step: int, size: int, split: int, known: int, u: Pointer) -> None:
     """Overwrite u with the solution."""
     vector_loops()
     for j in range(0, size, 4):
@@ -93,12 +97,14 @@ def substitute(L: Pointer, step: int, size: int, split: int, u: Pointer) -> None
         b = (x[1] - A[1] * a) * A[step + 1]
         c = (x[2] - A[2] * a - A[step + 2] * b) * A[2 * step + 2]
         d = (x[3] - A[3] * a - A[step + 3] * b - A[2 * step + 3] * c) * A[3 * step + 3]
-        add_four(at(A, 4), step, 3, (-a, -b, -c, -d), at(x, 4), size - j - 4)
+        skip = max(4, known - j)
+        add_four(at(A, skip), step, 3, (-a, -b, -c, -d), at(x, skip), size - j - skip)
         sign = 1.0 if j < split else -1.0
         x[0], x[1], x[2], x[3] = sign * a, sign * b, sign * c, sign * d
     for j in range(size - 4, -1, -4):
         A, x = at(L, j * step + j), at(u, j)
-        a, b, c, d = dot_four(at(A, 4), step, 3, at(x, 4), size - j - 4)[0]
+        skip = max(4, known - j)
+        a, b, c, d = dot_four(at(A, skip), step, 3, at(x, skip), size - j - skip)[0]
         x[3] = d = (x[3] - d) * A[3 * step + 3]
         x[2] = c = (x[2] - c - A[2 * step + 3] * d) * A[2 * step + 2]
         x[1] = b = (x[1] - b - A[step + 3] * d - A[step + 2] * c) * A[step + 1]
