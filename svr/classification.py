@@ -180,7 +180,15 @@ class SVC(ClassifierMixin, KernelMachine):
             coef = self._last(data) * (ratio if 0 < ratio < np.inf else 1.0)
         outcomes, weights = [], []
         for pair in self._pairs(data, itertools.combinations(range(k), 2)):
-            solution = self._solve(pair.gram, pair.rows, start=coef[pair.places] if warm else None)
+            start = coef[pair.places] if warm else None
+            try:
+                solution = self._solve(pair.gram, pair.rows, start=start)
+            except tube.ConflictError:
+                first, second = self.classes_[np.unique(data.y[pair.members])]
+                raise ValueError(
+                    f"C=inf asks for a hard margin, but this kernel cannot separate class {first} "
+                    f"from class {second}. Use a finite C."
+                ) from None
             coef[pair.places] = solution.beta
             outcomes.append((solution.intercept, solution.gap, solution.iterations))
             if solution.weights is not None:

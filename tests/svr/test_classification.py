@@ -160,6 +160,8 @@ def test_infinite_C_gives_a_hard_margin():
     X, y = blobs(2, n=60)
     margins = SVC(C=np.inf, gamma=1.0).fit(X, y).decision_function(X) * (2 * y - 1)
     assert margins.min() == pytest.approx(1.0, abs=1e-6)
+    with pytest.raises(ValueError, match="cannot separate class a from class b"):
+        SVC(C=np.inf, kernel="linear").fit([[0], [1], [2]], list("aba"))
 
 
 @pytest.mark.parametrize("k", [2, 3])

@@ -72,7 +72,9 @@ def test_the_closed_form_survives_constant_columns_sparsity_and_frames():
         svr.MultipleKernelSVR(["linear", {"features": [1, 2]}]),
         SVC(decision_function_shape="ovo"),
         PKSVR([svr.Increasing(0, penalty=1.0), svr.Convex(1, penalty=1.0)], standardize=True),
-        PKSVR([svr.Increasing(0, penalty=10.0)], rank=60, random_state=0, out_of_bounds="extrapolate"),
+        PKSVR(
+            [svr.Increasing(0, penalty=10.0)], rank=60, random_state=0, out_of_bounds="extrapolate"
+        ),
         PKSVR([svr.Symmetric(penalty=1.0)]),
         PKSVR([svr.Bounds(lower=0, at="train", penalty=1.0)]),
     ],
