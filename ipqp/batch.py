@@ -187,7 +187,8 @@ class _Batch:
             if not isinstance(value, np.ndarray):
                 return None
             # The first member has passed, so its entries are those of the model.
-            stacks[name] = np.ascontiguousarray(value).reshape(self.size, *stacks[name].shape[1:])
+            shape = (n, n) if name == "P" else stacks[name].shape[1:]  # Its P may be a diagonal.
+            stacks[name] = np.ascontiguousarray(value).reshape(self.size, *shape)
             bad = np.isnan(value) if name in ("lb", "ub", "h", "h_lower") else ~np.isfinite(value)
             if bad.any():
                 self.member(int(np.argwhere(bad)[0, 0]))
