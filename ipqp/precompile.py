@@ -28,7 +28,8 @@ def _points(features: int) -> Any:
 
 def _solve_with(P: Any, n: int, **limits: Any) -> None:
     """An optimal problem, an infeasible one and a smooth objective, on one back end."""
-    q, budget = np.cos(np.arange(n)), {"A": np.ones((1, n)), "lb": 0, "ub": 1} | limits
+    q = np.cos(np.arange(n))
+    budget: Any = {"A": np.ones((1, n)), "lb": 0, "ub": 1} | limits
     for b in (1, 2 * n):
         ipqp.solve(P, q, b=b, **budget)
     ipqp.minimize(np.sum, np.ones_like, lambda x: P, q, b=1, **budget, callback=lambda _: True)
