@@ -39,6 +39,7 @@ def dense() -> None:
     P = np.eye(30) + 1
     _solve_with(P, 30)
     _solve_with(sp.csr_array(P), 30, G=sp.csr_array(np.ones((N, 30))), h=100)
+    ipqp.solve(ipqp.LowRank(P), 1, lb=0)
     ipqp.solve_batch([P, 2 * P], None, lb=1)
 
 
@@ -85,12 +86,11 @@ def fits() -> None:
 
 def lifted() -> None:
     steps = sp.diags([-1.0, 1.0], [0, 1], shape=(N - 1, N))
-    ipqp.solve(ipqp.LowRank(_points(2), 1.0), 1, G=steps, h=1)
-    ipqp.solve(ipqp.LowRank(_points(N)[:3]), 1, lb=0)
+    _solve_with(ipqp.LowRank(_points(2), 1.0), N, G=steps, h=1)
 
 
 # The jobs of a stage share no large piece of code. The longest come first.
-STAGES = ((sparse, dense, paired, low_rank, kernels), (fits, lifted))
+STAGES = ((sparse, dense, lifted, low_rank, paired, kernels), (fits,))
 
 
 def _writable(folder: Path) -> bool:
