@@ -51,7 +51,7 @@ def solve(
         beta = np.zeros(gram.size)
         return Solution(beta, 0.0, beta.copy(), 0.0, 0.0, 0, 0.0, True, gram.weights(beta))
     if not gram.definite:
-        probe = live[:: -(-len(live) // PROBE)]
+        probe = live[:: -(-len(live) // PROBE)].copy()  # A strided view would compile again.
         working.require_definite(gram.block(probe, probe))
 
     beta = table.adopt(start)

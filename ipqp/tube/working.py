@@ -179,7 +179,9 @@ def solve(
     if result.certificate is not None and result.certificate.x is not None:
         ray = _beta(result.certificate.x)
         involved = (abs(ray) > NEGLIGIBLE * abs(ray).max()) & np.isinf(lines[COSTS]).any(axis=0)
-        if involved.any():
+        # The other rows' pull can make a nearly flat ray look like a conflict. The limits decide.
+        limits = np.where(ray > 0, lines[LOWER], lines[UPPER])
+        if ray[involved] @ limits[involved] > 0:
             raise ConflictError(rows[involved], ray[involved])
     if not np.isfinite(result.x).all():
         return Outcome(beta, 0.0, 0.0, spent + result.iterations)
