@@ -93,6 +93,10 @@ def _own(part: Any) -> Any:
     return part if type(part.matrix) is Csr else copy.deepcopy(part)  # Checking made the Csr.
 
 
+def _is_present(part: Any) -> bool:
+    return (part.rows if type(part) is arguments.Block else len(part)) > 0
+
+
 class Solver:
     """A problem that is set up once, and then updated and solved many times.
 
@@ -198,7 +202,7 @@ class Solver:
                 f"update takes {', '.join(Data._fields)}, not {', '.join(sorted(unknown))}"
             )
         given = [
-            changes.get(name, None if name in arguments.VECTORS and not len(part) else part)
+            changes.get(name, part if _is_present(part) else None)
             for name, part in zip(Data._fields, before, strict=True)
         ]
         checked = zip(Data._fields, arguments.check(*given), strict=True)

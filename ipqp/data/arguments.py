@@ -29,7 +29,8 @@ class Square(NamedTuple):
     @property
     def coupled(self) -> bool:
         """Whether any entry off the diagonal is nonzero."""
-        return self.nonzeros > len(self.diagonal) or self.nonzeros > np.count_nonzero(self.diagonal)
+        count = self.nonzeros
+        return count > len(self.diagonal) or count > int(np.count_nonzero(self.diagonal))
 
 
 class Block(NamedTuple):

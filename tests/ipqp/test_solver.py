@@ -207,3 +207,10 @@ def test_a_copy_is_independent(make, clone):
     twin.update(q=-qp["q"])
     passes(qp | {"q": -qp["q"]}, twin.solve())
     passes(qp, solver.solve())
+
+
+@pytest.mark.parametrize(("name", "matrix"), [("h", "G"), ("h_lower", "G"), ("b", "A")])
+def test_a_limit_without_its_matrix_is_refused(name, matrix):
+    solver = ipqp.Solver(np.eye(2), [1, 2])
+    with pytest.raises(ValueError, match=f"without {matrix}"):
+        solver.update(**{name: 1})
