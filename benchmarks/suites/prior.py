@@ -29,14 +29,15 @@ TIMED = {"C": 10.0, "gamma": 1.0}  # C is in std(y), and gamma a multiple of "sc
 TUBE = {"auto": 0.1, "concrete": 0.1, "dnase": 0.01}  # epsilon, in std(y): about half the noise.
 LINES, PEER_LINES = 2000, 100
 AGREEMENT = 1e-3  # Of std(y).
+GAM_ITERATIONS = 10  # Where pyGAM needs more than this, it tends to cycle to its limit of 100.
 INNER_FOLDS, HELD_OUT = 3, 0.25
 # A task, its training rows (None is all that are not held out), and the number of splits.
 TRIALS = (
-    ("auto", None, 5),
-    ("auto", 40, 10),
+    ("auto", None, 3),
+    ("auto", 40, 5),
     ("concrete", None, 3),
-    ("concrete", 40, 10),
-    ("dnase", None, 10),
+    ("concrete", 40, 5),
+    ("dnase", None, 5),
 )
 
 
@@ -67,7 +68,7 @@ def _named(name: str, kind: type, column: str) -> bool:
 
 def _boosted(name: str, X: Any, y: Any, **tuned: Any) -> Any:
     signs = [_named(name, Increasing, c) - _named(name, Decreasing, c) for c in X.columns]
-    return HistGradientBoostingRegressor(monotonic_cst=signs, **tuned)
+    return HistGradientBoostingRegressor(monotonic_cst=signs, learning_rate=0.2, **tuned)
 
 
 class _Additive:
@@ -79,7 +80,7 @@ class _Additive:
         kinds = {"monotonic_inc": Increasing, "monotonic_dec": Decreasing, "concave": Concave}
         shapes = [[s for s, kind in kinds.items() if _named(name, kind, c)] for c in X.columns]
         terms = [pygam.s(j, constraints=own or None, **tuned) for j, own in enumerate(shapes)]
-        self._model = pygam.LinearGAM(sum(terms[1:], terms[0]))
+        self._model = pygam.LinearGAM(sum(terms[1:], terms[0]), max_iter=GAM_ITERATIONS)
 
     def fit(self, X: Any, y: Any) -> "_Additive":
         with contextlib.redirect_stdout(io.StringIO()):  # It prints where it does not converge.
@@ -101,7 +102,7 @@ MODELS = {
     "PKSVR": _Model(constrained, KERNEL_GRID),
     "SVR": _Model(_plain, KERNEL_GRID),
     "boosting": _Model(_boosted, {"min_samples_leaf": [1, 5, 20], "max_depth": [2, 4, None]}),
-    "pyGAM": _Model(_Additive, {"lam": [0.03, 1.0, 30.0], "n_splines": [5, 10, 20]}, "pygam"),
+    "pyGAM": _Model(_Additive, {"lam": [1e-3, 0.1, 10.0, 1e3], "n_splines": [6, 16]}, "pygam"),
 }
 
 
@@ -200,7 +201,6 @@ def _trial(bench: Bench, title: str, name: str, rows: int | None, splits: int) -
         violations[k, seed] = sweeps.worst(fitted, TASKS[name], X.iloc[seen], PEER_LINES, domain)
     return [
         [
-            title,
             label,
             own.mean(),
             own.std(ddof=1) / splits**0.5,
@@ -229,9 +229,8 @@ def run(bench: Bench) -> None:
         ],
         accuracy="violation",
     )
-    table = []
+    header = ["model", "RMSE", "its error", "PKSVR wins", "worst violation"]
     for name, rows, splits in TRIALS:
         if bench.wants(title := f"error {name} {rows or 'all'}"):
-            table += _trial(bench, title, name, rows, splits)
-    header = ["trial", "model", "RMSE", "its error", "PKSVR wins", "worst violation"]
-    bench.table("Test error, each model tuned by inner cross-validation", header, table)
+            table = _trial(bench, title, name, rows, splits)
+            bench.table(f"Test error on {name}, {rows or 'all'} rows, {splits} splits", header, table)

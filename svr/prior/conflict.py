@@ -29,19 +29,26 @@ class ConstraintConflictError(ValueError):
         )
 
 
+def _met_by_a_constant(rows: tube.Rows) -> bool:
+    moves = rows.offset != 0
+    ends = np.sort(np.array([rows.lower, rows.upper])[:, moves] / rows.offset[moves], axis=0)
+    still = (rows.lower[~moves] <= 0).all() and (rows.upper[~moves] >= 0).all()
+    return bool(still and ends[0].max(initial=-np.inf) <= ends[1].min(initial=np.inf))
+
+
 def explain(
     failure: tube.ConflictError | tube.StallError,
     knowledge: Knowledge,
     posed: Sequence[Posed],
     border: Border,
     spread: float,
-) -> ConstraintConflictError | None:
-    """Constraints that conflict, of which none can be spared. None if the data is at fault.
+) -> ValueError:
+    """The error to raise: constraints that conflict, of which none can be spared, if there are any.
 
     The solver's certificate gives the suspects. It may involve more than it needs to, so each is
     left out in turn. Rows that all but conflict give no certificate: their multipliers grow until
-    rounding stalls the solve, and then every hard constraint is a suspect. Rows also conflict if the
-    least function that meets them is a sum of terms far larger than `spread` or any limit.
+    rounding stalls the solve, and then every hard constraint is a suspect. Such rows can be met
+    only by terms that are far larger than `spread` or any limit, and cancel.
     """
     positions = np.array([claim.position for claim in knowledge.claims], dtype=int)
     hard = [claim.position for claim in knowledge.claims if claim.cost == np.inf]
@@ -49,14 +56,14 @@ def explain(
     def conflicting(suspects: list[int], space: Space = border.space) -> bool:
         some = [p for p, position in zip(posed, positions, strict=True) if position in suspects]
         blocks, rows, scales = join(some, space)
-        if not len(scales):
+        if _met_by_a_constant(rows):
             return False
         try:
             beta = tube.solve(gram := border.alone(blocks, space), rows).beta
         except (tube.ConflictError, tube.StallError):
             return True
         limits = np.concatenate([rows.lower, rows.upper])
-        size = max(spread, np.ptp(limits[np.isfinite(limits)]) if beta.any() else 0.0)
+        size = max(spread, np.ptp(limits[np.isfinite(limits)]))
         return bool(abs(beta) @ gram.diagonal > STRAIN * size)
 
     suspects = sorted(set(hard))
@@ -64,10 +71,10 @@ def explain(
         owners = np.repeat(positions, [len(p.beta) for p in posed])
         rows = failure.rows - border.points.size
         suspects = np.unique(owners[rows[rows >= 0]]).tolist()
-        if (rows < 0).any() and not conflicting(suspects):  # With C = inf, samples are hard too.
-            return None
-    elif not conflicting(suspects):
-        return None
+    if not conflicting(suspects):
+        # With C = inf the samples are hard too. Any other certificate came of rounding.
+        genuine = isinstance(failure, tube.StallError) or (rows < 0).any()
+        return failure if genuine else tube.StallError(np.inf, np.zeros(0))
     for position in list(suspects):
         if conflicting(rest := [other for other in suspects if other != position]):
             suspects = rest

@@ -26,8 +26,10 @@ class Functionals(NamedTuple):
     @classmethod
     def pairs(cls, first: Floats, second: Floats, factor: float) -> "Functionals":
         """f(first) + factor f(second), row by row."""
-        identity = sp.eye_array(len(first))
-        return cls(np.vstack([first, second]), sp.hstack([identity, factor * identity], "csr"))
+        n = len(first)
+        entries = np.tile([1.0, factor], n), np.arange(2 * n).reshape(2, n).T.ravel()
+        weights = sp.csr_array((*entries, np.arange(0, 2 * n + 1, 2)), (n, 2 * n))
+        return cls(np.vstack([first, second]), weights)
 
     @property
     def size(self) -> int:
@@ -41,6 +43,8 @@ class Functionals(NamedTuple):
         """Some of the functionals, with only the points that they use."""
         if self.weights is None:
             return self._replace(points=self.points[rows])
+        if np.array_equal(rows, np.arange(self.size)):
+            return self
         weights = self.weights[rows]
         used = np.unique(weights.indices)
         return self._replace(points=self.points[used], weights=weights[:, used])
@@ -49,7 +53,9 @@ class Functionals(NamedTuple):
         """The point that weighs most in one functional."""
         if self.weights is None:
             return self.points[row]
-        return self.points[abs(self.weights[[row]].toarray()).argmax()]
+        own = slice(*self.weights.indptr[row : row + 2])
+        sizes = np.bincount(self.weights.indices[own], abs(self.weights.data[own]), 1)
+        return self.points[sizes.argmax()]
 
 
 class Mirror(NamedTuple):

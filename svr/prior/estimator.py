@@ -24,6 +24,7 @@ from svr.prior.space import Function, Lookup, Space
 from svr.regression import SVR
 
 _DEFAULT = SVR()
+FEW_WEIGHTS = 256
 
 
 class PKSVR(SVR):
@@ -186,7 +187,7 @@ class PKSVR(SVR):
                 border, self._box_, samples, loss, posed, self._solve, start, bool(self.verbose)
             )
         except (tube.ConflictError, tube.StallError) as failure:
-            raise (explain(failure, knowledge, posed, border, spread) or failure) from None
+            raise explain(failure, knowledge, posed, border, spread) from None
 
         function, solution = outcome.trial.function, outcome.solution
         self.constraint_report_ = report(knowledge, posed, function, inputs)
@@ -207,6 +208,9 @@ class PKSVR(SVR):
 
     def _border(self, data: Training, knowledge: Knowledge, points: Floats) -> Border:
         gram, space = data.gram, knowledge.space
+        linear = getattr(data.kernel, "name", None) == "linear"
+        if linear and not gram.factored and points.shape[1] <= FEW_WEIGHTS:
+            gram = tube.FactorGram(dense(data.X))  # X X' would lose the digits that hard rows need.
         if isinstance(gram, tube.FactorGram):
             return FactorBorder(space, points, gram, knowledge.domain, knowledge.shapes)
         return Border(space, points, gram, lambda Z: self._gram(data.kernel, Z, np.arange(len(Z))))

@@ -48,5 +48,6 @@ def implied(region: OverRegion, hard: Sequence[Demand]) -> AtPoints | None:
     weights = math.factorial(order) / (x[:, :, None] - x[:, None] + np.eye(order + 1)).prod(axis=2)
     starts = np.arange(0, runs.size + 1, order + 1)
     matrix = sp.csr_array((weights.ravel(), runs.ravel(), starts), (len(runs), len(points)))
-    rows = Functionals(points, matrix).take(np.arange(len(runs)))
+    used = np.unique(runs)
+    rows = Functionals(points[used], matrix[:, used])
     return AtPoints(rows, np.full(len(runs), region.lower), np.full(len(runs), region.upper))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from ipqp import tube
 from ipqp.native.jit import Floats
@@ -81,9 +80,11 @@ class Posed(ABC):
         scales = np.full(rows.size, self._step**self.order)
         if rows.weights is None or not rows.weights.nnz:
             return rows, scales
-        largest = abs(rows.weights).max(axis=1).toarray().ravel()
+        weights, largest = rows.weights.copy(), np.zeros(rows.size)
+        owners = np.repeat(np.arange(rows.size), np.diff(weights.indptr))
+        np.maximum.at(largest, owners, abs(weights.data))
         largest[largest == 0] = 1.0
-        weights = sp.csr_array(sp.diags_array(1 / largest) @ rows.weights)
+        weights.data /= largest[owners]
         return rows._replace(weights=weights), scales / largest
 
     @abstractmethod

@@ -41,7 +41,8 @@ class Linear(Constraint):
         weights.sum_duplicates()
         weights.eliminate_zeros()
         low, high = limits(self.lower, self.upper, weights.shape[0])
-        return [AtPoints(Functionals(points, weights), low, high)]
+        used = np.unique(weights.indices) if weights.nnz else np.arange(1)
+        return [AtPoints(Functionals(points[used], weights[:, used]), low, high)]
 
 
 @dataclass(eq=False, repr=False)
