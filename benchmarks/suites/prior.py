@@ -233,4 +233,6 @@ def run(bench: Bench) -> None:
     for name, rows, splits in TRIALS:
         if bench.wants(title := f"error {name} {rows or 'all'}"):
             table = _trial(bench, title, name, rows, splits)
-            bench.table(f"Test error on {name}, {rows or 'all'} rows, {splits} splits", header, table)
+            bench.table(
+                f"Test error on {name}, {rows or 'all'} rows, {splits} splits", header, table
+            )

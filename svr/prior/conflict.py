@@ -55,7 +55,7 @@ def explain(
 
     def conflicting(suspects: list[int], space: Space = border.space) -> bool:
         some = [p for p, position in zip(posed, positions, strict=True) if position in suspects]
-        blocks, rows, scales = join(some, space)
+        blocks, rows, _ = join(some, space)
         if _met_by_a_constant(rows):
             return False
         try:

@@ -150,6 +150,14 @@ class PKSVR(SVR):
             return Inputs(None, np.arange(len(X), dtype=float)[:, None], kept, precomputed=True)
         return Inputs(None if names is None else tuple(map(str, names)), X, kept)
 
+    def _train(self, data: Training) -> None:
+        self.fit_status_ = 0
+        self._store(data, self._optimise(data))
+        if self.kernel == "linear" and (function := self._function_) and function.space.affine:
+            self.intercept_ = function(np.zeros((1, self.n_features_in_)))  # As for coef_.
+        elif self.kernel == "linear" and not self._function_ and data.shift is not None:
+            self.intercept_ = self._intercept_ - self.coef_ @ data.shift
+
     def _optimise(self, data: Training) -> Fit:
         self._function_: Function | None = None
         self.constraint_report_, self._clamps_ = ConstraintReport(), False

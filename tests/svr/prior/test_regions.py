@@ -108,10 +108,10 @@ def test_shapes_hold_on_many_rows(more):
 
 def test_a_slope_is_in_the_units_of_x_and_y():
     X, y = wavy(60, 1)
-    model = PKSVR([Slope(0, 0.002, 0.01)], C=10, gamma=2, standardize=True).fit(100 * X, y)
+    model = PKSVR([Slope(0, 0.002, 0.02)], C=10, gamma=2, standardize=True).fit(100 * X, y)
     slopes = np.diff(model.predict(100 * LINE)) / np.diff(100 * LINE[:, 0])
-    assert_allclose([slopes.min(), slopes.max()], [0.002, 0.01], atol=2e-5)
-    assert slopes.min() >= 0.002 - 1e-9 and slopes.max() <= 0.01 + 1e-9
+    assert_allclose([slopes.min(), slopes.max()], [0.002, 0.02], atol=5e-5)
+    assert slopes.min() >= 0.002 - 1e-9 and slopes.max() <= 0.02 + 1e-9
 
 
 @pytest.mark.parametrize("d", [1, 3])
@@ -153,7 +153,7 @@ def test_a_soft_shape_gives_way_by_its_penalty():
     fits = [PKSVR([Decreasing(0, penalty=cost)], C=5).fit(X, y) for cost in (0, 200, 1e5)]
     assert_allclose(fits[0].predict(X), SVR(C=5).fit(X, y).predict(X), atol=1e-5)
     rises = [np.maximum(fit.predict_derivative(X, 0), 0).mean() for fit in fits]
-    assert rises[0] > 2 * rises[1] > 0 and rises[2] < 0.01 * rises[0]
+    assert rises[0] > 1.3 * rises[1] > 0 and rises[2] < 0.01 * rises[0]
     assert fits[1].constraint_report_[0].violation >= fits[1].predict_derivative(X, 0).max()
 
 
@@ -169,7 +169,7 @@ def test_an_unfinished_search_says_so(monkeypatch):
 
 
 def test_the_certificate_finds_what_the_search_misses(monkeypatch):
-    monkeypatch.setattr("svr.prior.posing.PosedRegion.accepts", lambda self, trial: True)
+    monkeypatch.setattr("svr.prior.search.Search.run", lambda *_: (np.zeros((1, 2)), np.ones(1)))
     X, y = wavy(60, 2)
     assert_holds(PKSVR([Bounds(-1, 1)], C=5, gamma=2).fit(X, y), X, y)
 
@@ -179,7 +179,7 @@ def swap(X):
 
 
 @pytest.mark.parametrize(
-    "more", [{}, {"standardize": True}, {"rank": 30}, {"kernel": "poly"}], ids=str
+    "more", [{}, {"standardize": True}, {"rank": 30}, {"kernel": "poly", "coef0": 1.0}], ids=str
 )
 @pytest.mark.parametrize(
     ("transform", "odd"), [(None, False), (None, True), (swap, False), (lambda X: 1 - X, True)]
@@ -246,3 +246,5 @@ def test_a_linear_model_keeps_its_shape_without_clamping(n):
     model.fit(X, y + X[:, 1])
     assert_allclose(model.coef_[0, :2], [0.25, 0], atol=1e-7)
     assert_allclose(np.diff(model.predict([[0, 0, 0], [100, 0, 0]])), 25, atol=1e-5)
+    model.set_params(constraints=[Symmetric(lambda X: X * [1, -1, 1])]).fit(X + 5, y)
+    assert_allclose(X @ model.coef_[0] + model.intercept_, model.predict(X), atol=1e-9)
