@@ -146,16 +146,20 @@ def _iterate(model: Model, settings: Settings, watching: Watch, began: float) ->
         if stop:
             return Status.STOPPED
         if watching.time_limit is not None and time.perf_counter() - began >= watching.time_limit:
-            solved = info["merit"] <= 1 and not info["marginal"]
-            return state.OPTIMAL if solved else Status.TIME_LIMIT
+            if info["merit"] > 1 or info["marginal"]:
+                return Status.TIME_LIMIT
+            info["phase"] = state.WARM  # Only the polish is cut short.
+            return state.OPTIMAL
 
 
 def _confirm(model: Model, settings: Settings, watching: Watch, began: float) -> int | Status:
     """Go on iterating until a marginal answer passes `recheck` too."""
     info = model.memory.info[0]
     for _ in range(MOST_RECHECKS):
-        if recheck.worst_error(model, read(model, OPTIMAL, began, False)) <= settings.eps_abs:
+        errors = recheck.errors(model, read(model, OPTIMAL, began, False))
+        if max(errors) <= settings.eps_abs:
             return state.OPTIMAL
+        info["primal_residual"], info["dual_residual"], info["gap"] = errors
         if info["iterations"] >= settings.max_iter:
             return state.MAX_ITER
         info["status"], info["merit"] = state.RUNNING, 1 + state.EPS
@@ -210,7 +214,7 @@ def _try_again(
     finally:
         info["retrying"] = False
     first.iterations = second.iterations = first.iterations + second.iterations
-    if second.status not in UNDECIDED or info["merit"] < merit:
+    if second.success or second.certificate or info["merit"] < merit:
         return second
     first.status = second.status
     return first

@@ -70,7 +70,8 @@ def crossed(model: Model) -> Certificate:
 def ray(model: Model) -> Certificate:
     """The direction that the loop has left as its answer."""
     n = len(model.problem.q)
-    x = model.memory.answer[:n] / abs(model.memory.answer[:n]).max()
+    x = carve(model.memory)[-1].proof[:n]
+    x = x / abs(x).max()
     moving = _important(abs(x) / carve(model.memory)[0].unit[:n], STILL)
     return Certificate(tuple(("x", j) for j in moving), x=x)
 

@@ -14,8 +14,8 @@ from ipqp.proofs import limits
 from ipqp.result import Result
 
 
-def worst_error(model: Model, result: Result) -> float:
-    """The largest of the gap and the two residuals."""
+def errors(model: Model, result: Result) -> tuple[float, float, float]:
+    """The primal residual, the dual residual and the gap."""
     problem, x, y, z, z_box = model.problem, result.x, result.y, result.z, result.z_box
     n, p = len(x), len(y)
     if model.key == "sparse":
@@ -36,8 +36,8 @@ def worst_error(model: Model, result: Result) -> float:
     for w, part in ((z, slice(n + p, None)), (z_box, slice(n))):
         side = np.where(w > 0, hi[part], lo[part])
         support += side[np.isfinite(side)] @ w[np.isfinite(side)]
-    return max(
-        np.maximum(lo - values, values - hi).max(),
+    return (
+        np.maximum(lo - values, values - hi).max(initial=0.0),
         abs(Px + problem.q + A.T @ y + G.T @ z + z_box).max(),
         abs(x @ Px + problem.q @ x + support),
     )

@@ -51,7 +51,7 @@ def solve(
         Symmetric and positive semidefinite, with both triangles. None gives a linear program.
     q, G, h, A, b, lb, ub, h_lower
         G and A may be dense or sparse. A scalar stands for a whole vector. A limit that is None,
-        infinite, or 1e20 or more in size, is no limit. No argument is modified.
+        or is infinite or 1e20 on its open side, is no limit. No argument is modified.
     eps_abs, eps_rel
         The gap and both residuals must each be within `eps_abs + eps_rel * its scale`.
     max_iter, time_limit
@@ -205,8 +205,15 @@ class Solver:
             changes.get(name, part if _is_present(part) else None)
             for name, part in zip(Data._fields, before, strict=True)
         ]
+        if "P" not in changes and not before.P.nonzeros and np.ndim(changes.get("q")):
+            given[0] = None  # A linear program takes its size from q.
         checked = zip(Data._fields, arguments.check(*given), strict=True)
         data = Data._make([_own(part) if name in changes else part for name, part in checked])
+        for name in "GA" if len(data.q) != len(before.q) else "":
+            if name not in changes and getattr(before, name).rows:
+                raise ValueError(
+                    f"{name} has {len(before.q)} columns, but needs {len(data.q)}: one per variable"
+                )
         model = build(data, old)
         driver.check_convex(model, self._settings)
         if (len(data.q), data.A.rows, data.G.rows) == (len(before.q), before.A.rows, before.G.rows):

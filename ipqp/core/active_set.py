@@ -142,10 +142,9 @@ def step(
     info.patience -= 1 if changes < enough * info.fewest_changes else setback
     if factor_of != OF_P:
         info.fewest_changes = min(changes, info.fewest_changes)
-    blind = not (starting and info.warm) and info.merit >= NEAR
-    lost = blind and (
-        info.crowding > CROWDED or errors.primal_size > WILD * max(info.primal_size, 1.0)
-    )
+    blind = not (starting and info.warm and info.definite) and info.merit >= NEAR
+    wild = errors.primal_size > WILD * max(info.primal_size, 1.0)
+    lost = blind and (wild or (info.crowding > CROWDED and not (starting and info.warm)))
     lost = lost or (not starting and changes > 2 * SETTLED * info.sides + 4)
     lost = lost or (blind and changes > 3 * before + 8)
     if (changes == 0 and factor_of == SPENT) or info.patience <= 0 or lost:
@@ -170,8 +169,14 @@ def adopt(C: Csr | Stack, e: Entries, answer: Floats, at: Point, trial: Point, i
             if j >= 0:
                 at.w[j] += a * at.w[k]
             at.w[k] = 0.0
+    size = 0.0
+    for j in range(n):
+        size += (at.v[j] / e.unit[j]) ** 2
+    info.primal_size = np.sqrt(size / n)
     for k in range(N):
         held = FIXED if e.kind[k] == EQUALITY else FREE
+        if e.kind[k] == LOOSE:
+            at.w[k] = 0.0
         if e.kind[k] == INEQUALITY:
             force = at.w[k] * e.unit[k] / info.cost
             # Without a multiplier to go by, a variable on its bound is taken to stay there.

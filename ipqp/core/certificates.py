@@ -12,6 +12,7 @@ from ipqp.native.jit import Floats, kernel
 CERTAIN = 1e-11  # A doubt that ends the solve at once.
 CONVINCING = 1e-9  # One that will do when the loop can get no further.
 MARGIN = 1e-9  # Limits that conflict by less than this, relatively, are met to within tolerance.
+FLAT = 1e-13  # The most curvature along a ray, relative to the diagonal of P.
 REACH = 1e7  # A certain proof rules out all points up to this many times the iterate's size.
 
 
@@ -47,7 +48,7 @@ def unboundedness(
 ) -> float:
     """Fill `ray` with a direction that no limit blocks, with P ray = 0 and q'ray < 0."""
     n = len(problem.q)
-    descent = margin = blocked = length = bend = curve = 0.0
+    descent = margin = blocked = length = bend = curve = energy = bulk = 0.0
     for k in range(len(ray)):
         ray[k] = at.v[k]
         if (e.hi[k] if ray[k] > 0.0 else -e.lo[k]) < np.inf:
@@ -61,8 +62,12 @@ def unboundedness(
             root = np.sqrt(problem.diagonal[j])
             bend = max(bend, abs(products.Px[j]) / root)
             curve = max(curve, root * e.unit[j])
+            energy += products.Px[j] * at.v[j]
+            bulk += (root * at.v[j]) ** 2
     # A gradient describes the objective only nearby, so there the iterate itself must be far out.
     if not descent > MARGIN * margin or (info.stepwise and length < 1 / CERTAIN):
         return np.inf
     leak = (blocked * info.cost + bend * curve) / descent
-    return max(max(blocked, bend / curve if curve else 0.0) / length, leak * 1e-2)
+    # Any curvature above rounding means an optimum, however far away.
+    curvature = CONVINCING / FLAT * energy / (bulk + (curve * length) ** 2) if curve else 0.0
+    return max(max(blocked, bend / curve if curve else 0.0) / length, leak * 1e-2, curvature)

@@ -76,7 +76,8 @@ def judge(
                 system.proof[k] = system.rhs[k]
     stuck = info.stalls > MOST_STALLS or not moved or errors.merit == np.inf
     if info.doubt < (certificates.CONVINCING if stuck or info.stalls > 2 else certificates.CERTAIN):
-        restore(problem.C, e, system.proof, system.proof, answer, info)
+        if info.suspect == INFEASIBLE:  # A ray may yet be set aside, so the answer stays.
+            restore(problem.C, e, system.proof, system.proof, answer, info)
         info.status = info.suspect
     elif stuck:
         info.status = STALLED

@@ -8,7 +8,7 @@ from ipqp.core import active_set, start
 from ipqp.core.assess import assess
 from ipqp.core.convexity import is_convex
 from ipqp.core.interior import gather_multipliers, predict_and_correct
-from ipqp.core.judge import judge
+from ipqp.core.judge import FAR, judge
 from ipqp.core.presolve import presolve
 from ipqp.core.scaling import equilibrate, gauge
 from ipqp.core.state import (
@@ -65,10 +65,12 @@ def advance(kkt: Any, problem: Problem, settings: Settings, memory: Memory, budg
         else:
             moved = True
             if info.phase == START:
-                assess(kkt, problem, settings, e, at, products, info)
+                errors = assess(kkt, problem, settings, e, at, products, info)
                 if info.sides and not info.warm and not info.restarts:
                     start.least_squares(kkt, C, n, e, at, system, info)
-                start.move_inside(n, e, at, sides, info)
+                start.move_inside(
+                    n, e, at, sides, max(errors.primal_error, errors.dual_error), info
+                )
             elif info.phase == INTERIOR:
                 moved = predict_and_correct(
                     kkt, C, n, settings, e, at, sides, first, second, system, info
@@ -110,11 +112,14 @@ def _set_up(
     info.primal_size = info.dual_size = 1.0
     info.primal_error = info.dual_error = info.step = 0.0
     info.rho = info.delta = SECOND_REGULARISATION if info.retrying else FIRST_REGULARISATION
+    hopeful = False
     if info.warm:
         info.factored = OF_TRIAL if info.factored == OF_TRIAL else SPENT
         active_set.adopt(problem.C, e, answer, at, trial, info)
         hopeful = not info.stepwise and settings.max_iter > 0
-    else:
+        if info.primal_size > FAR and not info.stepwise:  # Its size would excuse any residual.
+            info.warm, info.primal_size = False, 1.0
+    if not info.warm:
         # The factor that proved P convex gives the first guess for nothing.
         info.factored = OF_P if info.factored == OF_P and not info.equalities else SPENT
         for k in range(len(at.v)):

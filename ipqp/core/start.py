@@ -46,11 +46,11 @@ def least_squares(
 
 
 @kernel
-def move_inside(n: int, e: Entries, at: Point, sides: Sides, info: Info) -> None:
+def move_inside(n: int, e: Entries, at: Point, sides: Sides, error: float, info: Info) -> None:
     """Give every side a positive slack and multiplier, with products near a common value.
 
     Margins grow with how far the point is from feasible, as in Mehrotra (1992). Variables go
-    strictly inside their bounds, and stay there.
+    strictly inside their bounds, and stay there. `error` is that of a warm start.
     """
     short_loops()
     K = info.sides
@@ -66,7 +66,8 @@ def move_inside(n: int, e: Entries, at: Point, sides: Sides, info: Info) -> None
     primal = max(MARGIN * np.sqrt(outside / max(K, 1)), worst_outside, 1.0)
     dual = max(MARGIN * np.sqrt(wrong / max(K, 1)), worst_wrong, 1.0)
     if info.warm and not info.stepwise:
-        primal = dual = WARM_MARGIN
+        # Without curvature, a small change in the data can move the optimum a long way.
+        primal = dual = max(WARM_MARGIN, 0.0 if info.definite else min(np.sqrt(error), 1.0))
     if info.restarts:
         primal = max(
             info.primal_reach, WIDENING * info.primal_size * (info.primal_size > info.primal_reach)

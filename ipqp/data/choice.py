@@ -34,6 +34,7 @@ def build(data: Data, previous: Model | None = None) -> Model:
         model = _sparse(data, memory, previous)
         if model.problem.factor_work + 4 * model.problem.solve_work < 1.5 * (work[0] + 4 * work[1]):
             return model
+        data = data._replace(P=P._replace(convex=True))  # The sparse analysis has proved that.
     return _dense(data, memory, work)
 
 

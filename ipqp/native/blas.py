@@ -22,9 +22,8 @@ def _letter(letter: str) -> int:
     return ord(letter) * 0x01010101
 
 
-LOWER = LEFT = _letter("L")
-UPPER = UNIT = _letter("U")
-RIGHT = _letter("R")
+LOWER = _letter("L")
+UPPER = _letter("U")
 PLAIN = NON_UNIT = _letter("N")
 TRANSPOSE = _letter("T")
 
@@ -65,11 +64,8 @@ def _routine(library: str, name: str) -> Any:
 
 
 gemm = _routine("blas", "gemm")
-gemv = _routine("blas", "gemv")
 symv = _routine("blas", "symv")
 syrk = _routine("blas", "syrk")
-trmm = _routine("blas", "trmm")
-trsm = _routine("blas", "trsm")
 trsv = _routine("blas", "trsv")
 potrf = _routine("lapack", "potrf")
 tpqrt = _routine("lapack", "tpqrt")

@@ -37,11 +37,6 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**KERNEL_OPTIONS)(function))
 
 
-def allocating(function: Function) -> Function:
-    """Like `kernel`, for code that makes or returns arrays."""
-    return cast(Function, register_jitable(**OPTIONS, _nrt=True)(function))
-
-
 def _dispatcher(function: Callable[..., Any], options: dict[str, Any], compiler: type) -> Any:
     options = options | {"nogil": True, "pipeline_class": compiler}
     dispatcher: Any = numba.njit(**options)(function)

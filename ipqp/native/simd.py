@@ -7,10 +7,9 @@ must be scattered. These are LLVM's generic vectors, so they compile for any pro
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import models, register_model
 
 from ipqp.native.cache import config
@@ -18,7 +17,7 @@ from ipqp.native.pointer import address, intrinsic
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
-    _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
+    _FEATURES = codegen.get_host_cpu_features()
 LANES = 8 if "+avx512f" in _FEATURES else 4
 # A tile of the product is TILE rows by LANES columns, which fills half of the vector registers.
 TILE = 2 * LANES

@@ -10,11 +10,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils, codegen, config
 from numba.extending import (
     lower_builtin,
     models,
@@ -28,7 +27,7 @@ from ipqp.native.pointer import intrinsic
 
 _FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
-    _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
+    _FEATURES = codegen.get_host_cpu_features()
 BYTES = 128 if "+avx512f" in _FEATURES else 64  # Two registers, which hides their latency.
 TAG_BITS = 11  # `tagged` tells this many bits' worth of positions apart.
 

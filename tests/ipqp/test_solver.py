@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import time
+import warnings
 
 import numpy as np
 import pytest
@@ -214,3 +216,52 @@ def test_a_limit_without_its_matrix_is_refused(name, matrix):
     solver = ipqp.Solver(np.eye(2), [1, 2])
     with pytest.raises(ValueError, match=f"without {matrix}"):
         solver.update(**{name: 1})
+
+
+@each_back_end
+def test_rows_of_the_old_width_are_refused(make):
+    qp = make()
+    solver = ipqp.Solver(**qp)
+    with pytest.raises(ValueError, match="columns, but needs 3"):
+        solver.update(P=np.eye(3), q=np.ones(3), lb=0, ub=1)
+    passes(qp, solver.solve())
+
+
+def test_a_linear_program_can_change_size():
+    solver = ipqp.Solver(None, [1, 1], lb=0)
+    solver.update(q=[1, 1, 1], lb=2)
+    assert_allclose(solver.solve().x, [2, 2, 2])
+
+
+def test_a_solve_cut_short_before_its_polish_leaves_nothing_behind(monkeypatch):
+    rng = np.random.default_rng(0)
+    qp = {"P": None, "q": rng.normal(size=20), "G": rng.normal(size=(10, 20)), "h": 1}
+    last = ipqp.solve(**qp, lb=-1, ub=1).iterations
+    now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    for cut in range(1, last + 1):
+
+        def wait(result, cut=cut):
+            now[0] += 2 * (result.iterations == cut and abs(result.x).max() < 2)
+
+        solver = ipqp.Solver(**qp, lb=-1, ub=1, time_limit=1, callback=wait)
+        with warnings.catch_warnings(action="ignore"):
+            solver.solve()
+            solver.update(lb=4, ub=5)
+            again = solver.solve()
+        assert not again.success or again.x.min() >= 4
+
+
+def test_a_far_answer_does_not_excuse_a_later_conflict():
+    solver = ipqp.Solver(None, [0, 0], [[1, -1], [-1, 1]], [1, 1], lb=1e9)
+    assert solver.solve().success
+    solver.update(lb=0, h=[0, -1e-3])
+    assert solver.solve().status == "infeasible"
+
+
+def test_a_bound_that_goes_to_infinity_keeps_the_warm_start():
+    solver = ipqp.Solver(np.eye(3) + 1, [5, -1, 2], lb=0, polish=False)
+    solver.solve()
+    solver.update(lb=[-inf, 0, 0])
+    result = solver.solve()
+    assert result.success and result.iterations <= 3

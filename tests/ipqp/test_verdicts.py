@@ -131,3 +131,19 @@ def test_a_ray_is_explained_by_the_variables_that_move():
     text = ipqp.solve(**UNBOUNDED["in one variable"]).explain()
     assert text.startswith("Unbounded")
     assert text.splitlines()[1:] == ["  x[1] changes by -1"]
+
+
+@pytest.mark.filterwarnings("ignore::ipqp.ConvergenceWarning")
+@pytest.mark.parametrize("max_iter", range(1, 12))
+def test_an_unconfirmed_ray_is_not_returned_as_the_best_point(max_iter):
+    q = np.array([-3.0, -3.0, -2.0])
+    result = ipqp.solve(None, q, [[2, 1, 0], [-2, -1, -3]], [1, 0], lb=0, max_iter=max_iter)
+    assert result.status == "unbounded" or result.objective == pytest.approx(q @ result.x)
+
+
+@pytest.mark.filterwarnings("ignore::ipqp.ConvergenceWarning")
+@pytest.mark.parametrize("jitter", [1e-8, 1e-10, 1e-11])
+def test_a_barely_definite_objective_is_not_called_unbounded(jitter):
+    t = np.linspace(0, 1, 60)
+    P = np.exp(-10 * (t[:, None] - t) ** 2) + jitter * np.eye(60)
+    assert ipqp.solve(P, np.random.default_rng(0).normal(size=60)).status != "unbounded"
