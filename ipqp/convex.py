@@ -248,7 +248,7 @@ def _open_ray(data: Data, x0: Floats, direction: Floats) -> Certificate | None:
     direction[abs(direction) < proofs.STILL] = 0.0
     found, model = _nearest(data._replace(**cone), direction)
     if found.success and abs(found.x).max() > SHORTEST_RAY and _nearest(data, x0)[0].success:
-        return proofs.ray(model)
+        return proofs.ray(model, found.x)
     return None
 
 

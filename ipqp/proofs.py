@@ -67,10 +67,10 @@ def crossed(model: Model) -> Certificate:
     return _infeasible(model.problem, w, sides)
 
 
-def ray(model: Model) -> Certificate:
-    """The direction that the loop has left as its answer."""
+def ray(model: Model, x: Floats | None = None) -> Certificate:
+    """This direction, or else the one that the loop has found."""
     n = len(model.problem.q)
-    x = carve(model.memory)[-1].proof[:n]
+    x = carve(model.memory)[-1].proof[:n] if x is None else x
     x = x / abs(x).max()
     moving = _important(abs(x) / carve(model.memory)[0].unit[:n], STILL)
     return Certificate(tuple(("x", j) for j in moving), x=x)

@@ -205,7 +205,7 @@ class Solver:
             changes.get(name, part if _is_present(part) else None)
             for name, part in zip(Data._fields, before, strict=True)
         ]
-        if "P" not in changes and not before.P.nonzeros and np.ndim(changes.get("q")):
+        if "P" not in changes and not before.P.nonzeros and np.ndim(changes.get("q", 0)):
             given[0] = None  # A linear program takes its size from q.
         checked = zip(Data._fields, arguments.check(*given), strict=True)
         data = Data._make([_own(part) if name in changes else part for name, part in checked])

@@ -62,8 +62,8 @@ def _plain(name: str, X: Any, y: Any, **tuned: float) -> SVR:
     return SVR(**_settings(name, X, y, **tuned))
 
 
-def _named(name: str, kind: type, column: str) -> bool:
-    return any(column in np.atleast_1d(c.features) for c in TASKS[name] if type(c) is kind)
+def _named(name: str, kind: type[Increasing | Decreasing | Concave], column: str) -> bool:
+    return any(column in np.atleast_1d(c.features) for c in TASKS[name] if isinstance(c, kind))
 
 
 def _boosted(name: str, X: Any, y: Any, **tuned: Any) -> Any:
