@@ -4,16 +4,15 @@ import numpy as np
 
 from ipqp.native.jit import Floats
 from ipqp.tube import rounds, surrogate, working
-from ipqp.tube.conditions import OFFSET
+from ipqp.tube.conditions import EITHER, OFFSET
 from ipqp.tube.factored import FactorGram
 from ipqp.tube.gram import Gram
 from ipqp.tube.problem import Loss, Rows, Solution, StallError
-from ipqp.tube.rounds import relative_error
+from ipqp.tube.rounds import WORST_KEPT, State, relative_error
 from ipqp.tube.table import Table
 
 TOL = 1e-8
-WORST_KEPT = 1e-4  # The widest relative gap of a fit that rounding has stopped.
-HARDNESS = 100.0  # ... and a hard row's excess counts this many times against that.
+HARDNESS = 100.0  # A hard row's excess counts this many times against WORST_KEPT.
 PROBE = 400  # Rows on which a kernel is first tested for definiteness.
 
 
@@ -62,7 +61,7 @@ def solve(
         best, iterations = rounds.iterate(gram, table, beta, budget, tol, max_iter, verbose)
     limited = max_iter is not None and iterations >= max_iter
     error = relative_error(best, table, HARDNESS)
-    if not error <= max(WORST_KEPT, HARDNESS * tol) and not limited:
+    if not (limited or error <= max(WORST_KEPT, HARDNESS * tol) or _is_close(best, table, budget)):
         raise StallError(error, table.split(best.beta))
     intercept = best.intercept + table.shift
     return Solution(
@@ -76,3 +75,16 @@ def solve(
         not limited or relative_error(best, table) <= tol,
         best.weights,
     )
+
+
+def _is_close(state: State, table: Table, budget: float | None) -> bool:
+    """Whether the gap that is reported is narrow, and the fit is the optimum for nearby limits.
+
+    With small targets and no tube, the objective is less than C times the rounding in the values.
+    The gap relative to it then says nothing.
+    """
+    if state.weights is not None or HARDNESS * state.breach > WORST_KEPT * table.spread:
+        return False
+    unspent = 0.0 if budget is None else abs(1 - abs(state.beta).sum() / budget)
+    moved = state.wants[EITHER].max() + state.widening * unspent
+    return bool(moved <= WORST_KEPT * table.spread and state.gap <= WORST_KEPT)

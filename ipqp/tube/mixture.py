@@ -18,10 +18,11 @@ from scipy.linalg import cho_factor, cho_solve
 
 import ipqp
 from ipqp.native.jit import Floats
-from ipqp.tube.driver import TOL, WORST_KEPT, solve
+from ipqp.tube.driver import TOL, solve
 from ipqp.tube.gram import Gram, SumGram
 from ipqp.tube.kernels import times
 from ipqp.tube.problem import Rows, Solution, StallError
+from ipqp.tube.rounds import WORST_KEPT
 
 MOST_STEPS = 200
 PATIENCE = 20  # Steps in a row that may fail to narrow the gap.

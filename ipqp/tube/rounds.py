@@ -14,6 +14,8 @@ from ipqp.tube.table import CAPS, LIMITS, SIGNS, Table
 MOST_ROUNDS = 200
 MOST_STALLS = 2  # Rounds in a row that bring no new row, and leave over GAIN of the gap.
 GAIN = 0.3
+WORST_KEPT = 1e-4  # The widest relative gap of a fit that rounding has stopped.
+DAMPING = 1e-14  # A wider stall is blamed on a singular K. Each one damps ten times more than this.
 NEWTON_ROUNDS = 30  # For the power loss a round is a Newton step, whose gap may even widen.
 ROUND_ITERATIONS = 200
 MARGIN, TIGHTENING = 0.1, 0.01  # The solver's tolerance over `tol`, and its change at a stall.
@@ -63,7 +65,11 @@ def iterate(
         accuracy = MARGIN * tol * TIGHTENING**stalls
         settings = {"eps_rel": accuracy, "eps_abs": accuracy * table.unit, "max_iter": int(most)}
         warm = not stalls and bool(beta.any())
-        outcome = working.solve(gram, table, rows, beta, values, budget, widening, warm, settings)
+        adrift = stalls and least > WORST_KEPT and not table.has_hard
+        damping = DAMPING * 10**stalls if adrift else 0.0
+        outcome = working.solve(
+            gram, table, rows, beta, values, budget, widening, warm, settings, damping
+        )
         beta, intercept = outcome.beta, outcome.intercept
         state = assess(gram.product(beta), table, beta, budget, outcome.widening, intercept)
         widening, error = state.widening, relative_error(state, table)

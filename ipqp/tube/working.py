@@ -128,10 +128,12 @@ def solve(
     widening: float,
     warm: bool,
     settings: dict[str, Any],
+    damping: float = 0.0,
 ) -> Outcome:
     """The best beta[rows], given `values` = K beta unless the other coefficients are all zero.
 
     The variables are x = [alpha; alpha*]. For the power loss, a warm solve is a damped Newton step.
+    `damping` charges for moving from beta, by that share of K's diagonal.
     """
     lines, own, others = table.lines[:, rows], beta[rows], beta.copy()
     others[rows] = 0.0
@@ -173,6 +175,10 @@ def solve(
                     spent = smooth.iterations
             P = dual.hessian(x)
             q = q + dual.pull(x) - P.diagonal * x if table.r != 2 else q
+        if damping:
+            extra = np.tile(damping * gram.diagonal[rows], 2)
+            P = ipqp.Paired(K, extra + (P.diagonal if table.stiffness else 0.0), check=False)
+            q = q - extra * x
         start = ipqp.Start(x, z=None if budget is None else [widening]) if warm else None
         result = ipqp.solve(P, q, warm_start=start, **arguments)
 
@@ -190,8 +196,19 @@ def solve(
         others[abs(others) < EPS * abs(others).max()] = 0.0
     widening = max(float(result.z.sum()), 0.0)
     if budget is not None and widening:
-        # Rounding in the budget would leave one row free, and so pin a wall of the tube to it.
-        for stop in (0.0, *SIGNS * table.lines[CAPS]):
-            others = np.where(abs(others - stop) < DUST * budget, stop, others)
+        _unpin(others, table.lines[CAPS], DUST * budget)
     snap(table.lines, others)
     return Outcome(others, float(result.y.sum()), widening, spent + result.iterations)
+
+
+def _unpin(beta: Floats, caps: Floats, dust: float) -> None:
+    """Rounding in a budget can leave one row free, and so pin a wall of the tube to it.
+
+    A wall with truly free rows is left alone: at a large C, even dust would move the fit.
+    """
+    for sign, cap in zip(SIGNS, caps, strict=True):
+        size = sign * beta
+        free = (size > 0) & (size < cap)
+        stops = np.where(size < cap / 2, 0.0, sign * cap)[free]
+        if (abs(beta[free] - stops) < dust).all():
+            beta[free] = stops

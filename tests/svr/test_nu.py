@@ -94,3 +94,25 @@ def test_a_path_has_the_cold_fits():
 def test_a_constant_target_is_predicted(n):
     X, _ = wave(n)
     assert_allclose(NuSVR().fit(X, np.full(n, 7.0)).predict(X + 1), 7.0)
+
+
+def smooth(n, seed):
+    """No noise, so the tube shrinks to the size of rounding, and the kernel is singular."""
+    X = np.random.default_rng(seed).normal(size=(n, 1))
+    return X, np.sin(2 * X[:, 0]) + X[:, 0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_C_interpolates_a_smooth_target(seed):
+    X, y = smooth(120, seed)
+    model = NuSVR(C=3e4).fit(X, y)
+    assert model.duality_gap_ <= 1e-4
+    assert_allclose(model.predict(X), y, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", [NuSVR(), SVR(epsilon=0)], ids=str)
+@pytest.mark.parametrize("unit", [1e-5, 1e-7])
+def test_small_targets_are_interpolated_at_the_default_C(model, unit):
+    X, y = smooth(120, 0)
+    assert_allclose(model.fit(X, y * unit).predict(X) / unit, y, atol=1e-3)
+    assert model.duality_gap_ <= 1e-4
