@@ -29,7 +29,7 @@ def query(
     that pair's margin.
     """
     if not isinstance(model, SVC):
-        raise TypeError(f"query needs an svr.SVC, not {type(model).__name__}")
+        raise TypeError(f"query needs an svr.SVC, not {type(model)}")
     if strategy not in STRATEGIES:
         raise ValueError(f"strategy must be one of {STRATEGIES}, not {strategy!r}")
     if strategy != "simple" and (model._precomputed or model.rank is not None):

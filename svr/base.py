@@ -119,8 +119,10 @@ class KernelMachine(BaseEstimator):
     def _train(self, data: Training) -> None:
         self.fit_status_ = 0
         self._store(data, self._optimise(data))
-        if self.kernel == "linear" and data.shift is not None:  # In the units of X, like coef_.
-            self.intercept_ = self._intercept_ - self.coef_ @ data.shift
+        if self.kernel == "linear":
+            self.intercept_ = self._at_origin()
+        if sp.issparse(data.given):
+            self.dual_coef_ = type(data.given)(self.dual_coef_)
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         given = self._checked(X, reset=True)
@@ -211,18 +213,23 @@ class KernelMachine(BaseEstimator):
         return solution
 
     def _start(self, data: Training) -> Floats | None:
-        """The last fit's coefficients, rescaled to the new C: the paper's (4)."""
+        """Where a warm fit of one function starts."""
         if not self.warm_start or not hasattr(self, "_coef_") or self._coef_.shape[1] != 1:
             return None
-        beta = np.zeros(max(kernels.count(data.given), self.shape_fit_[0]))
+        return self._last(data)[0]
+
+    def _last(self, data: Training) -> Floats:
+        """The stored coefficients on the rows of `data`, rescaled to the new C: the paper's (4)."""
+        stored = self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else self.dual_coef_
+        coef = np.zeros((len(stored), max(kernels.count(data.given), self.shape_fit_[0])))
         ratio = getattr(self, "C", 1.0) / self._C_
-        beta[self.support_] = self.dual_coef_[0] * (ratio if 0 < ratio < np.inf else 1.0)
-        return beta[data.index]
+        coef[:, self.support_] = stored * (ratio if 0 < ratio < np.inf else 1.0)
+        return coef[:, data.index]
 
     def _store(self, data: Training, fit: Fit) -> None:
         used = np.flatnonzero(fit.coef.any(axis=0))
         self.support_ = data.index[used].astype(np.int32)
-        self.dual_coef_ = fit.coef[:, used]
+        self.dual_coef_: Any = fit.coef[:, used]
         self.intercept_ = fit.intercept
         self.duality_gap_, self.n_iter_ = fit.gap, fit.iterations
         self.n_support_ = np.array([len(used)], dtype=np.int32)
@@ -243,13 +250,24 @@ class KernelMachine(BaseEstimator):
         self._kernel_, self._shift_, self._scale_ = data.kernel, data.shift, data.scale
 
     @property
-    def coef_(self) -> Floats:
+    def coef_(self) -> Any:
         """The weight of each feature, in the units of X. Only the linear kernel has them."""
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
+        stored = self.dual_coef_
+        return type(stored)(self._weights()) if sp.issparse(stored) else self._weights()
+
+    def _weights(self) -> Floats:
+        """`coef_` as an array."""
         weights = (self._centres_.T @ self._coef_).T
         return weights if self._scale_ is None else weights / self._scale_
+
+    def _at_origin(self) -> Floats:
+        """A linear fit's intercept in the units of X, like `coef_`."""
+        if self._shift_ is None:
+            return self._intercept_
+        return self._intercept_ - self._weights() @ self._shift_
 
     @property
     def _precomputed(self) -> bool:
@@ -266,13 +284,15 @@ class KernelMachine(BaseEstimator):
         if self._takes_dask and factored.stays_distributed(X, self.kernel, self.rank):
             return factored.distribute(self, X, reset)
         if callable(self.kernel) and not _is_numeric(X):
+            for name in ("n_features_in_", "feature_names_in_") if reset else ():
+                self.__dict__.pop(name, None)
             return X
+        if sp.issparse(X) and X.ndim == 2:  # This checks the indices, and sums duplicates.
+            X = tube.triplets("X", X).tocsr()
         sparse = False if self._precomputed else "csr"
-        X = validate_data(self, X, reset=reset, dtype=np.float64, order="C", accept_sparse=sparse)
-        if sp.issparse(X) and not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-        return X
+        return validate_data(
+            self, X, reset=reset, dtype=np.float64, order="C", accept_sparse=sparse
+        )
 
     def _validated(self, X: Any) -> Any:
         """X in the caller's units, once it is known to suit the fitted model."""
@@ -318,6 +338,8 @@ def _is_clean(X: Any) -> bool:
 def _is_numeric(X: Any) -> bool:
     if sp.issparse(X) or isinstance(X, tall.Tall):
         return True
+    if hasattr(X, "iloc") and X.ndim == 2:  # As one array, booleans and numbers would be objects.
+        return all(kind.kind in "biufc" for kind in X.dtypes)
     try:
         return np.asarray(X).dtype.kind in "biufc" and np.ndim(X) == 2
     except ValueError:  # Rows of different lengths.

@@ -94,7 +94,7 @@ class Cascade(ClassifierMixin, Wrapper):
 
     def _build(self, model: Any, X: Any) -> None:
         if not isinstance(model, SVC):
-            raise TypeError(f"Cascade needs an svr.SVC, not {type(model).__name__}")
+            raise TypeError(f"Cascade needs an svr.SVC, not {type(model)}")
         reduction = Reduction(model)
         if self.n_vectors is None and not reduction.closed:
             reduced = self._quickest(model, reduction, model._scaled(model._validated(X)))

@@ -166,18 +166,10 @@ class SVC(ClassifierMixin, KernelMachine):
             places = np.where(labels == first, second - 1, first), members
             yield Pair(members, places, gram, self._rows(labels, data.weight[members], first))
 
-    def _last(self, data: Training) -> Floats:
-        """The stored coefficients, on the rows of `data`."""
-        coef = np.zeros((len(self.dual_coef_), max(count(data.given), self.shape_fit_[0])))
-        coef[:, self.support_] = self.dual_coef_
-        return coef[:, data.index]
-
     def _optimise(self, data: Training) -> Fit:
         k = len(self.classes_)
-        coef = np.zeros((k - 1, len(data.y)))
-        if warm := self.warm_start and len(getattr(self, "dual_coef_", ())) == k - 1:
-            ratio = self.C / self._C_
-            coef = self._last(data) * (ratio if 0 < ratio < np.inf else 1.0)
+        warm = self.warm_start and len(getattr(self, "n_support_", ())) == k
+        coef = self._last(data) if warm else np.zeros((k - 1, len(data.y)))
         outcomes, weights = [], []
         for pair in self._pairs(data, itertools.combinations(range(k), 2)):
             start = coef[pair.places] if warm else None
@@ -213,11 +205,8 @@ class SVC(ClassifierMixin, KernelMachine):
         if len(self.classes_) > 2:
             self._kernel_ = OneAgainstOne(data.kernel, self.n_support_)
 
-    @property
-    def coef_(self) -> Floats:
-        """The weight of each feature in each pair's function. Only the linear kernel has them."""
-        weights = super().coef_
+    def _weights(self) -> Floats:
         if not isinstance(self._kernel_, OneAgainstOne):
-            return weights
+            return super()._weights()
         weights = self._kernel_.weights(self._centres_, self._coef_).T
         return weights if self._scale_ is None else weights / self._scale_

@@ -20,7 +20,7 @@ def fit_path(
     before. They are the fits that `fit` would give.
     """
     if not isinstance(estimator, KernelMachine):
-        raise TypeError(f"fit_path needs one of svr's estimators, not {type(estimator).__name__}")
+        raise TypeError(f"fit_path needs one of svr's estimators, not {type(estimator)}")
     Cs, model = list(Cs), clone(estimator)
     for C in Cs:
         model.set_params(C=C)._validate_params()

@@ -77,6 +77,7 @@ class SVR(Regressor):
     dual_coef_ : ndarray of shape (1, n_support)
     intercept_ : ndarray of shape (1,)
     coef_ : ndarray of shape (1, n_features), for the linear kernel
+        This and `dual_coef_` are sparse if X was.
     duality_gap_ : float, (primal - dual) / (|primal| + 1) over all rows
     left_out_ : float, the share of the kernel's trace that `rank` left out; 0 for an exact fit
     landmarks_ : the positions of the rows that span a `rank` fit, or None
@@ -150,7 +151,13 @@ class SVR(Regressor):
 
     def _optimise(self, data: Training) -> Fit:
         rows, loss = self._rows(data), self._loss(data)
-        solution = self._solve(data.gram, rows, loss=loss, start=self._start(data))
+        try:
+            solution = self._solve(data.gram, rows, loss=loss, start=self._start(data))
+        except tube.ConflictError:
+            raise ValueError(
+                "C=inf asks for every target to lie in the tube, which this kernel cannot do. "
+                "Use a finite C, or a larger epsilon."
+            ) from None
         if not solution.beta.any() and data.y.min() < data.y.max():
             warnings.warn(
                 f"epsilon={self.epsilon} left no support vectors: every target is within it of one "

@@ -45,7 +45,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     def _adopt(self, model: Any, X: Any) -> Self:
         if not isinstance(model, KernelMachine):
             raise TypeError(
-                f"the model must be one of svr's estimators, not {type(model).__name__}. "
+                f"the model must be one of svr's estimators, not {type(model)}. "
                 "In a Pipeline, pass the last step."
             )
         check_is_fitted(model)

@@ -3,6 +3,7 @@
 This interface is provisional: it may change between releases.
 """
 
+from ipqp.data.arrays import triplets
 from ipqp.tube.derivatives import Terms, differentiable, term_matrix, term_sum
 from ipqp.tube.descent import descend, separated
 from ipqp.tube.driver import solve
@@ -51,4 +52,5 @@ __all__ = [
     "stored",
     "term_matrix",
     "term_sum",
+    "triplets",
 ]

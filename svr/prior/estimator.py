@@ -134,12 +134,9 @@ class PKSVR(SVR):
         j, inside = self._inputs(X, np.arange(len(X))).feature(feature), self._confined(X)
         return np.where(inside[:, j] == X[:, j], function(inside, j, int(order)), 0.0)
 
-    @property
-    def coef_(self) -> Floats:
-        """The weight of each feature, in the units of X. Only the linear kernel has them."""
-        coef, function = super().coef_, self._function_
-        if function is None:
-            return coef
+    def _weights(self) -> Floats:
+        if (function := self._function_) is None:
+            return super()._weights()
         if not function.space.affine:
             raise AttributeError("coef_ is not available under a symmetry that is not affine")
         return function.with_gradient(self._box_.lower[None], 0, 0, self._box_)[:, 1:]
@@ -150,13 +147,11 @@ class PKSVR(SVR):
             return Inputs(None, np.arange(len(X), dtype=float)[:, None], kept, precomputed=True)
         return Inputs(None if names is None else tuple(map(str, names)), X, kept)
 
-    def _train(self, data: Training) -> None:
-        self.fit_status_ = 0
-        self._store(data, self._optimise(data))
-        if self.kernel == "linear" and (function := self._function_) and function.space.affine:
-            self.intercept_ = function(np.zeros((1, self.n_features_in_)))  # As for coef_.
-        elif self.kernel == "linear" and not self._function_ and data.shift is not None:
-            self.intercept_ = self._intercept_ - self.coef_ @ data.shift
+    def _at_origin(self) -> Floats:
+        if (function := self._function_) is None:
+            return super()._at_origin()
+        origin = np.zeros((1, self.n_features_in_))
+        return function(origin) if function.space.affine else self._intercept_
 
     def _optimise(self, data: Training) -> Fit:
         self._function_: Function | None = None

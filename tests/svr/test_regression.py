@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import svm
+from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
@@ -18,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from benchmarks import datasets
 from ipqp import tube
-from svr import SVR, fit_path
+from svr import PKSVR, SVC, SVR, Increasing, NuSVR, fit_path
 from tests.tube.primal import solve_primal
 
 X, y = make_friedman1(300, n_features=5, noise=1.0, random_state=0)
@@ -333,3 +334,47 @@ def test_the_whole_kernel_is_never_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * len(big) ** 2 / 10
+
+
+@pytest.mark.parametrize("form", [sp.csr_matrix, sp.coo_array])
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("model", [SVR(), NuSVR(), SVC(), PKSVR([Increasing(0)])], ids=str)
+def test_a_sparse_X_gives_sparse_coefficients(model, standardize, form):
+    target = np.digitize(y, [-0.5, 0.5])
+    model = clone(model).set_params(kernel="linear", standardize=standardize, warm_start=True)
+    dense = clone(model).fit(X, target)
+    for _ in range(2):  # The second fit starts from the sparse coefficients.
+        model.fit(form(X), target)
+        assert_same(model.coef_.toarray(), dense.coef_, 1e-5)
+        assert_same(model.intercept_, dense.intercept_, 1e-5)
+        assert model.dual_coef_.format == "csr"
+    assert isinstance(model.fit(X, target).coef_, np.ndarray)
+
+
+def test_sparse_dual_coefficients_are_scikit_learns():
+    ours, theirs = (kind(tol=1e-9).fit(sp.csr_matrix(X), y) for kind in (SVR, svm.SVR))
+    assert_same(ours.dual_coef_.toarray(), theirs.dual_coef_.toarray(), 1e-4)
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csc_matrix, sp.coo_array])
+@pytest.mark.parametrize("index", [-1, 10**6])
+def test_malformed_sparse_indices_are_refused(form, index):
+    bad = form(X)
+    (bad.col if bad.format == "coo" else bad.indices)[7] = index
+    for call in (lambda: SVR().fit(bad, y), lambda: SVR().fit(X, y).predict(bad)):
+        with pytest.raises(ValueError, match="X is a malformed sparse matrix"):
+            call()
+
+
+def test_a_kernel_function_gets_a_frame_of_mixed_types_as_numbers():
+    frame = pd.DataFrame({"size": X[:, 0], "flag": X[:, 1] > 0})
+    model = SVR(kernel=rbf_kernel, standardize=True).fit(frame, y)
+    expected = SVR(gamma=0.5, standardize=True).fit(frame.to_numpy(float), y)
+    assert_same(model.predict(frame), expected.predict(frame.to_numpy(float)), 1e-6)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[["flag", "size"]])
+
+
+def test_an_infinite_C_that_cannot_be_met_says_so():
+    with pytest.raises(ValueError, match="Use a finite C"):
+        SVR(kernel="linear", C=np.inf).fit(X, y)
