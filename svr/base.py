@@ -72,6 +72,7 @@ class KernelMachine(BaseEstimator):
     warm_start: bool = False
     rank: int | None = None
     random_state: Any = None
+    dual_coef_: Any
     _intercept_: Floats
     _takes_dask = False  # Whether a linear or `rank` fit leaves a Dask array on its workers.
 
@@ -229,7 +230,7 @@ class KernelMachine(BaseEstimator):
     def _store(self, data: Training, fit: Fit) -> None:
         used = np.flatnonzero(fit.coef.any(axis=0))
         self.support_ = data.index[used].astype(np.int32)
-        self.dual_coef_: Any = fit.coef[:, used]
+        self.dual_coef_ = fit.coef[:, used]
         self.intercept_ = fit.intercept
         self.duality_gap_, self.n_iter_ = fit.gap, fit.iterations
         self.n_support_ = np.array([len(used)], dtype=np.int32)
