@@ -38,6 +38,7 @@ OVERSHOOT = 3.0
 PATIENCE = 2
 LEEWAY = 0.1
 NEAR = 0.5
+GIVE = 0.5  # Of the tolerance: how far the rows of opposed demands may yield.
 
 
 class Setting(NamedTuple):
@@ -100,7 +101,7 @@ class Posed(ABC):
         """Change the rows by what the last look found."""
 
     def loosen(self) -> bool:
-        """Take back any tightening of the rows. Returns whether there was some."""
+        """Make the rows easier to meet. Returns whether that was possible."""
         return False
 
     @abstractmethod
@@ -213,13 +214,13 @@ class PosedRegion(Posed):
             and not opposed
         ):
             self._sign = int(region.lower == 0) - int(region.upper == 0)
-        self._points = seeds
+        self._points, self._opposed, self._give = seeds, opposed, 0.0
         self._margins, self._idle, self.beta = np.zeros((3, len(seeds)))
         self._low = self._points, self._margins
         self._pose()
 
     def _pose(self) -> None:
-        region, margins = self._region, self._margins
+        region, margins = self._region, self._margins - self._give
         self.rows = AtPoints(
             region.at(self._points), region.lower + margins, region.upper - margins
         )
@@ -275,9 +276,12 @@ class PosedRegion(Posed):
 
     def loosen(self) -> bool:
         tightened = bool(self._margins.any() or self.lean)
+        # Opposed demands leave no room between them, and then the multipliers have no bound.
+        if yields := self._opposed and not (tightened or self._give):
+            self._give = GIVE * self._tolerance
         self._margins[:] = self._margin = self._widest = self.lean = 0.0
         self._pose()
-        return tightened
+        return tightened or yields
 
     def worst(self, function: Function) -> tuple[float, Floats]:
         points, slacks = self._low

@@ -123,7 +123,7 @@ def test_a_pickle_holds_plain_data_and_predicts_the_same(rank):
     assert_array_equal(pickle.loads(stored).predict(2 * wide), model.predict(2 * wide))
     assert repr(pickle.loads(stored).constraint_report_) == repr(model.constraint_report_)
     with pytest.raises(ValueError, match="could break the hard constraint"):
-        simplify(model, 5000)
+        simplify(model, 5 if rank else 5000)  # The landmarks alone would be exact.
 
 
 def test_a_path_gives_the_fits_that_fit_would():

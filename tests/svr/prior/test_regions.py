@@ -248,3 +248,12 @@ def test_a_linear_model_keeps_its_shape_without_clamping(n):
     assert_allclose(np.diff(model.predict([[0, 0, 0], [100, 0, 0]])), 25, atol=1e-5)
     model.set_params(constraints=[Symmetric(lambda X: X * [1, -1, 1])]).fit(X + 5, y)
     assert_allclose(X @ model.coef_[0] + model.intercept_, model.predict(X), atol=1e-9)
+
+
+def test_convex_and_concave_together_give_a_line():
+    random = np.random.default_rng(3)
+    X = random.uniform(0, 3, (60, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * random.normal(size=60)
+    x = X[:, 0]
+    fit = PKSVR([Convex(0), Concave(0)]).fit(x[:, None], y).predict(x[:, None])
+    assert_allclose(fit, np.polyval(np.polyfit(x, fit, 1), x), atol=1e-6)
