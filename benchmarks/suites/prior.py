@@ -62,7 +62,7 @@ def _plain(name: str, X: Any, y: Any, **tuned: float) -> SVR:
     return SVR(**_settings(name, X, y, **tuned))
 
 
-def _named(name: str, kind: type[Increasing | Decreasing | Concave], column: str) -> bool:
+def _named(name: str, kind: Any, column: str) -> bool:
     return any(column in np.atleast_1d(c.features) for c in TASKS[name] if isinstance(c, kind))
 
 
