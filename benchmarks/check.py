@@ -106,9 +106,10 @@ def errors(qp: QP, answer: Any) -> tuple[Errors, Errors]:
         violations.append(np.maximum(rows.lower - value, value - rows.upper).clip(min=0))
         shares.append(violations[-1] / (1 + abs(rows.matrix) @ abs(x)))
         forces.append(rows.matrix.T @ multiplier)
-        terms, stray = _support(rows, multiplier)
-        support += terms.sum()
-        strays.append(stray)
+        limit = np.where(multiplier > 0, rows.upper, rows.lower)
+        limited = np.isfinite(limit)
+        support += limit[limited] @ multiplier[limited]
+        strays.append(multiplier[~limited])
     dual = _largest(np.sum(forces, axis=0), *strays)
     gap = float(abs(x @ Px + q @ x + support))
     return Errors(_largest(*violations), dual, gap), Errors(
