@@ -93,10 +93,11 @@ def _multiply(kkt: Dense, x: Floats, out: Floats) -> None:
 
 
 @kernel
-def _whole_row(C: Stack, i: int) -> Pointer:
+def _whole_row(C: Stack, i: int) -> tuple[Pointer]:
+    """In a tuple, because under bounds checking it is a view."""
     inlined()
     p, n = C.A.shape
-    return at(C.A, i * n) if i < p else at(C.G, (i - p) * n)
+    return (at(C.A, i * n) if i < p else at(C.G, (i - p) * n),)
 
 
 @implements(factor, Dense)
@@ -119,7 +120,7 @@ def _factor(kkt: Dense, d: Floats, exact: bool) -> bool:
     for k in range(n, N):
         kept[k] = d[k]
         if d[k] < np.inf:
-            values, total = _whole_row(kkt.C, k - n), 0.0
+            values, total = _whole_row(kkt.C, k - n)[0], 0.0
             for j in range(wide(kkt.C.span[k - n, 0]), wide(kkt.C.span[k - n, 1])):
                 total += values[j] ** 2 * square[j]
             square[k] = total
@@ -181,7 +182,7 @@ def _assemble_and_factor(kkt: Dense, L: Pointer, eps: float) -> bool:
         out[a] = 1.0 if a < split else -1.0
     for a in range(tight):
         k = wide(order[free + a])
-        values, out = _whole_row(kkt.C, k - n), at(L, split + a)
+        values, out = _whole_row(kkt.C, k - n)[0], at(L, split + a)
         for b in range(free):
             out[b * step] = values[order[b]] * packed[b] * scale[k] + dust
         out[(split + a) * step] = -d[k] * scale[k] ** 2
@@ -189,7 +190,7 @@ def _assemble_and_factor(kkt: Dense, L: Pointer, eps: float) -> bool:
     block, block_step = at(L, size * step), column_step(split, tile_height(L))
     for a in range(slack):
         k, place = wide(order[N - 1 - a]), a % BLOCK
-        out, values = at(block, place * block_step), _whole_row(kkt.C, k - n)
+        out, values = at(block, place * block_step), _whole_row(kkt.C, k - n)[0]
         _pack(out, values, order, packed, scale[k], 0.0, 0, free, n, block_step)
         if place == BLOCK - 1 or a == slack - 1:
             add_square(L, step, split, 1.0, block, block_step, place + 1)
