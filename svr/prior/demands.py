@@ -86,6 +86,7 @@ class OverRegion(NamedTuple):
     feature: int = 0
     order: int = 0
     mirror: Mirror | None = None
+    sliver: bool = False  # It lies along a face where the opposite shape begins: see `seams`.
 
     def at(self, points: Floats) -> Functionals:
         if self.mirror is not None:

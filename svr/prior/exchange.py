@@ -67,7 +67,8 @@ def exchange(
             try:
                 solution = solve(border.gram(blocks, True), rows, loss=loss, start=guess)
             except (tube.ConflictError, tube.StallError):
-                if any([p.loosen() for p in posed]):  # A list, so that each of them loosens.
+                # Lists, so that each of them is asked.
+                if any([p.loosen() for p in posed]) or any([p.give_way() for p in posed]):
                     continue
                 raise
         iterations, intercept = iterations + solution.iterations, solution.intercept

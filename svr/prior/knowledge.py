@@ -13,6 +13,7 @@ from svr.prior.domain import find_domain, restrict
 from svr.prior.implied import implied
 from svr.prior.inputs import Box, Inputs
 from svr.prior.posing import Posed, PosedPoints, PosedRegion, PosedSoftRegion, Setting
+from svr.prior.seams import split
 from svr.prior.shapes import monotonic
 from svr.prior.space import Space
 from svr.prior.symmetry import generate
@@ -142,9 +143,12 @@ def read(
             if rows.order:
                 space.require_derivatives()
         claims[k] = claims[k]._replace(demand=demand)
-    hard = [claim for claim in claims if claim.cost == np.inf]
-    for position, cost, demand, _ in hard:
-        shaped = isinstance(demand, OverRegion) and 0 < demand.order < space.degree
-        if shaped and (more := implied(demand, [claim.demand for claim in hard])):
-            claims.append(Claim(position, cost, more, implied=True))
+    hard = [claim.demand for claim in claims if claim.cost == np.inf]
+    for k, (position, cost, demand, _) in enumerate(list(claims)):
+        if cost == np.inf and isinstance(demand, OverRegion) and 0 < demand.order < space.degree:
+            if more := implied(demand, hard):
+                claims.append(Claim(position, cost, more, implied=True))
+            if space.degree - demand.order > 1:
+                claims[k], *slivers = (Claim(position, cost, r) for r in split(demand, hard, box))
+                claims += slivers
     return Knowledge(listed, claims, [claim.position for claim in mirrors], space, box, clamps)

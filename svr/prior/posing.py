@@ -29,16 +29,21 @@ class Policy(NamedTuple):
     budget: float  # The share of the objective that margins may cost.
     spacing: float
     batch: int
+    sliver: float  # Its share of the domain's width.
 
 
-FEW_FEATURES = Policy(1e-7, 2e-5, 1e-2, 1e-3, 0.02, 256)
-MANY_FEATURES = Policy(5e-4, 1e-2, 1e-1, 5e-2, 0.3, 256)
+FEW_FEATURES = Policy(1e-7, 2e-5, 1e-2, 1e-3, 0.02, 256, 1e-4)
+MANY_FEATURES = Policy(5e-4, 1e-2, 1e-1, 5e-2, 0.3, 256, 5e-3)
 WIDENING = 1.3
 OVERSHOOT = 3.0
 PATIENCE = 2
 LEEWAY = 0.1
 NEAR = 0.5
-GIVE = 0.5  # Of the tolerance: how far the rows of opposed demands may yield.
+GIVE = 0.5  # The share of the tolerance by which a limit may be relaxed.
+
+
+def policy(box: Box) -> Policy:
+    return FEW_FEATURES if np.count_nonzero(box.width) <= MOST_FEATURES else MANY_FEATURES
 
 
 class Setting(NamedTuple):
@@ -101,7 +106,11 @@ class Posed(ABC):
         """Change the rows by what the last look found."""
 
     def loosen(self) -> bool:
-        """Make the rows easier to meet. Returns whether that was possible."""
+        """Take back any tightening of the rows. Returns whether there was some."""
+        return False
+
+    def give_way(self) -> bool:
+        """Relax the rows within the tolerance. Returns whether that is new."""
         return False
 
     @abstractmethod
@@ -193,12 +202,19 @@ class PosedRegion(Posed):
     def __init__(self, region: OverRegion, seeds: Floats, opposed: bool, setting: Setting) -> None:
         """`opposed` is whether another demand limits the same derivative from the other side."""
         super().__init__(setting, region.feature, region.order, np.inf)
-        self._region = region
+        self._policy, self._laxity = policy(region.box), 0.0
+        if region.sliver:
+            self._laxity = GIVE * self._policy.tolerance * self.unit / self._policy.sliver
+        region = region._replace(
+            lower=region.lower - self._laxity, upper=region.upper + self._laxity
+        )
+        self._region, self._give = region, 0.0
         self._search = Search(region, setting.space.lengths(setting.domain), setting.data)
-        self._policy = FEW_FEATURES if self._search.dimension <= MOST_FEATURES else MANY_FEATURES
         size = max((abs(v) for v in (region.lower, region.upper) if np.isfinite(v)), default=0.0)
         self._tolerance = max(self._policy.tolerance * self.unit, ROUNDING * size)
         self._widest = min(self._policy.widest * self.unit, (region.upper - region.lower) / 4)
+        if region.sliver:
+            self._widest = min(self._widest, self._laxity / 2)
         self._widest /= max(region.order, 1)  # A margin on curvature biases the fit more.
         self._flat = setting.space.degree - region.order <= 1  # Then the worst point is a vertex.
         if self._flat:
@@ -214,7 +230,7 @@ class PosedRegion(Posed):
             and not opposed
         ):
             self._sign = int(region.lower == 0) - int(region.upper == 0)
-        self._points, self._opposed, self._give = seeds, opposed, 0.0
+        self._points = seeds
         self._margins, self._idle, self.beta = np.zeros((3, len(seeds)))
         self._low = self._points, self._margins
         self._pose()
@@ -276,16 +292,19 @@ class PosedRegion(Posed):
 
     def loosen(self) -> bool:
         tightened = bool(self._margins.any() or self.lean)
-        # Opposed demands leave no room between them, and then the multipliers have no bound.
-        if yields := self._opposed and not (tightened or self._give):
-            self._give = GIVE * self._tolerance
         self._margins[:] = self._margin = self._widest = self.lean = 0.0
         self._pose()
-        return tightened or yields
+        return tightened
+
+    def give_way(self) -> bool:
+        firm, self._give = not self._give, GIVE * self._tolerance
+        self._margin = self._widest = 0.0
+        self._pose()
+        return firm
 
     def worst(self, function: Function) -> tuple[float, Floats]:
         points, slacks = self._low
-        return float(slacks[0]), points[0]
+        return float(slacks[0]) - self._laxity, points[0]
 
 
 def join(posed: Sequence[Posed], space: Space) -> tuple[list[Functionals], tube.Rows, Floats]:

@@ -122,8 +122,21 @@ def test_a_pickle_holds_plain_data_and_predicts_the_same(rank):
     assert not [word for word in words if "numba" in word or "Gram" in word or "Posed" in word]
     assert_array_equal(pickle.loads(stored).predict(2 * wide), model.predict(2 * wide))
     assert repr(pickle.loads(stored).constraint_report_) == repr(model.constraint_report_)
+
+
+@pytest.mark.parametrize(("rank", "n_vectors"), [(None, 5000), (None, 10), (30, 10)])
+def test_simplify_does_not_approximate_hard_constraints(rank, n_vectors):
+    model = fitted([Increasing([0, 1]), Concave(0)], X, rank=rank, random_state=0)
     with pytest.raises(ValueError, match="could break the hard constraint"):
-        simplify(model, 5 if rank else 5000)  # The landmarks alone would be exact.
+        simplify(model, n_vectors)
+
+
+def test_simplify_keeps_a_rank_fit_exactly():
+    wide = np.column_stack([X, X[::-1]])
+    model = fitted([Increasing([0, 1]), Concave(0)], wide, rank=30, random_state=0)
+    small, Z = simplify(model, 5000), np.vstack([wide, 2 * wide])
+    assert small.n_vectors_ <= 30 and small.error_bound_ == 0
+    assert_allclose(small.predict(Z), model.predict(Z), atol=1e-9)
 
 
 def test_a_path_gives_the_fits_that_fit_would():

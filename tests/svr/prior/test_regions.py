@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import sweeps
 from benchmarks.suites import prior
+from ipqp import tube
 from svr import (
     PKSVR,
     SVR,
@@ -114,15 +115,34 @@ def test_a_slope_is_in_the_units_of_x_and_y():
     assert slopes.min() >= 0.002 - 1e-9 and slopes.max() <= 0.02 + 1e-9
 
 
-@pytest.mark.parametrize("d", [1, 3])
-def test_where_confines_a_shape_and_opposite_shapes_may_meet(d):
-    X, y = wavy(60, d)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("d", [1, 2, 3, 4])
+def test_where_confines_a_shape_and_opposite_shapes_may_meet(d, seed):
+    X, y = wavy(60, d, seed)
     valley = [Decreasing(0, where={0: (None, 0)}), Increasing(0, where={0: (0, None)})]
     model = PKSVR(valley, C=5).fit(X, abs(y))
+    away = np.geomspace(1e-6, 2, 200)
     for anchor in X[:20]:
-        steps = np.diff(model.predict(np.where(np.arange(d) == 0, LINE[::20], anchor)))
-        assert max(steps[:100].max(), -steps[100:].min()) <= (1e-7 if d == 1 else 1e-4)
+        for side in (-away, away):
+            values = model.predict(np.where(np.arange(d) == 0, side[:, None], anchor))
+            fall = (np.maximum.accumulate(values) - values).max()
+            assert fall <= (1e-6 if d <= 2 else 1e-3) * abs(y).std()
     assert model.score(X, abs(y)) > 0.3
+    slopes = model.predict_derivative(X * (np.arange(d) > 0), 0)
+    assert abs(slopes).max() <= max(f.violation for f in model.constraint_report_) + 1e-4
+
+
+def test_rows_give_way_within_the_tolerance_after_a_stall(monkeypatch):
+    solve = tube.solve
+
+    def needs_room(gram, rows, **settings):
+        if (rows.lower[np.isinf(rows.cost_lower)] >= 0).any():
+            raise tube.StallError(1.0, np.zeros(gram.size))
+        return solve(gram, rows, **settings)
+
+    monkeypatch.setattr(tube, "solve", needs_room)
+    X, y = wavy(50, 3)
+    assert_holds(PKSVR([Increasing(0)], C=5).fit(X, y), X, y)
 
 
 def test_a_bound_may_touch_an_equality():
