@@ -108,7 +108,7 @@ def errors(qp: QP, answer: Any) -> tuple[Errors, Errors]:
         forces.append(rows.matrix.T @ multiplier)
         limit = np.where(multiplier > 0, rows.upper, rows.lower)
         limited = np.isfinite(limit)
-        support += limit[limited] @ multiplier[limited]
+        support += float(limit[limited] @ multiplier[limited])
         strays.append(multiplier[~limited])
     dual = _largest(np.sum(forces, axis=0), *strays)
     gap = float(abs(x @ Px + q @ x + support))
