@@ -176,16 +176,6 @@ def approach(
         intercept, worst, _ = row.violations(lines, 2.0, every, beta, values, intercept, wants)
         if worst <= max(tolerance, gain * first):
             break
-    if TRACE:
-        print(
-            "   passes",
-            passes,
-            "N",
-            len(factor.rows),
-            "cols",
-            factor._columns.shape[1],
-            f"{first:.1e} -> {worst:.1e} tol {tolerance:.1e}",
-        )
     if not worst <= max(tolerance, LEAST_GAIN * first):
         return None
     objective, gap, _ = row.measure(lines, 2.0, beta, values, intercept)
@@ -237,6 +227,3 @@ def _pivot(
             break
         side[below], side[above], side[released] = -1, 1, 0
     return step, float(multipliers[0]), residual
-
-
-TRACE = 0
