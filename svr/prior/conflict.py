@@ -1,5 +1,6 @@
-"""Names the constraints behind a solve that failed."""
+"""Names the constraints that no fit can meet, before a solve or after one that failed."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,26 +8,57 @@ import numpy as np
 from ipqp import tube
 from svr.prior.border import Border
 from svr.prior.constraint import Constraint
+from svr.prior.demands import OverRegion
 from svr.prior.knowledge import Knowledge
 from svr.prior.posing import Posed, join
 from svr.prior.space import Space
 
 STRAIN = 1e5
+LEVERAGE = 10.0  # A stall is blamed on rows whose multipliers outweigh all the samples' this much.
+CONFLICTING = "conflict, or cannot be met with this kernel and gamma"
+PINNED = "leave the fit flat or straight on an interval, which an RBF fit cannot be"
+NARROW = "leave the fit so little room that rounding stopped it"
 
 
 class ConstraintConflictError(ValueError):
     """No fit meets all of the hard `constraints`."""
 
-    def __init__(self, constraints: Sequence[Constraint]) -> None:
-        super().__init__(constraints)
-        self.constraints = list(constraints)
+    def __init__(self, constraints: Sequence[Constraint], reason: str = CONFLICTING) -> None:
+        super().__init__(constraints, reason)
+        self.constraints, self._reason = list(constraints), reason
 
     def __str__(self) -> str:
         names = "".join(f"\n  {constraint!r}" for constraint in self.constraints)
         return (
-            f"These constraints conflict, or cannot be met with this kernel and gamma:{names}\n"
-            "Remove one, or make it soft by giving it a penalty."
+            f"These constraints {self._reason}:{names}\n"
+            "Remove one, widen its limits, or make it soft by giving it a penalty."
         )
+
+
+def require_room(knowledge: Knowledge) -> None:
+    """Raise if hard constraints leave a derivative of an RBF fit one value on part of the domain.
+
+    The fit is analytic, so it would have that value everywhere, and it is flat far from the data.
+    Only the tolerance would let it follow the data at all, and rounding would decide how well.
+    """
+    if not knowledge.space.smooth or knowledge.space.degree < np.inf:
+        return
+    varies = knowledge.domain.width > 0
+    regions = [c for c in knowledge.claims if c.cost == np.inf and isinstance(c.demand, OverRegion)]
+    alone = ((claim, claim) for claim in regions)
+    for claims in itertools.chain(alone, itertools.combinations(regions, 2)):
+        one, other = (claim.demand for claim in claims)
+        overlap = np.minimum(one.box.upper, other.box.upper) > np.maximum(
+            one.box.lower, other.box.lower
+        )
+        if (
+            (one.feature, one.order) == (other.feature, other.order)
+            and max(one.lower, other.lower) == min(one.upper, other.upper)
+            and varies.any()
+            and overlap[varies].all()
+        ):
+            positions = sorted({claim.position for claim in claims})
+            raise ConstraintConflictError([knowledge.constraints[k] for k in positions], PINNED)
 
 
 def _met_by_a_constant(rows: tube.Rows) -> bool:
@@ -66,15 +98,19 @@ def explain(
         size = max(spread, np.ptp(limits[np.isfinite(limits)]))
         return bool(abs(beta) @ gram.diagonal > STRAIN * size)
 
-    suspects = sorted(set(hard))
+    suspects, n = sorted(set(hard)), border.points.size
+    owners = np.repeat(positions, [len(p.beta) for p in posed])
     if isinstance(failure, tube.ConflictError):
-        owners = np.repeat(positions, [len(p.beta) for p in posed])
-        rows = failure.rows - border.points.size
+        rows = failure.rows - n
         suspects = np.unique(owners[rows[rows >= 0]]).tolist()
     if not conflicting(suspects):
-        # With C = inf the samples are hard too. Any other certificate came of rounding.
-        genuine = isinstance(failure, tube.StallError) or (rows < 0).any()
-        return failure if genuine else tube.StallError(np.inf, np.zeros(0))
+        if isinstance(failure, tube.ConflictError):
+            # With C = inf the samples are hard too. Any other certificate came of rounding.
+            return failure if (rows < 0).any() else tube.StallError(np.inf, np.zeros(0))
+        sizes = abs(failure.beta)
+        strained = np.unique(owners[sizes[n:] > LEVERAGE * sizes[:n].sum()])
+        culprits = [knowledge.constraints[k] for k in strained]
+        return ConstraintConflictError(culprits, NARROW) if culprits else failure
     for position in list(suspects):
         if conflicting(rest := [other for other in suspects if other != position]):
             suspects = rest

@@ -14,7 +14,7 @@ from ipqp.native.jit import Floats
 from svr import kernels
 from svr.base import Fit, Training
 from svr.prior.border import Border, FactorBorder
-from svr.prior.conflict import explain
+from svr.prior.conflict import explain, require_room
 from svr.prior.constraint import Constraint
 from svr.prior.exchange import exchange
 from svr.prior.inputs import Inputs
@@ -179,6 +179,7 @@ class PKSVR(SVR):
         if not knowledge.constraints:
             return super()._optimise(data)
 
+        require_room(knowledge)
         points = inputs.X[data.index]
         spread = _spread(data)
         posed = knowledge.pose(points, spread)

@@ -15,6 +15,7 @@ from svr import (
     SVR,
     Bounds,
     Concave,
+    ConstraintConflictError,
     Convex,
     Decreasing,
     Equals,
@@ -270,10 +271,49 @@ def test_a_linear_model_keeps_its_shape_without_clamping(n):
     assert_allclose(X @ model.coef_[0] + model.intercept_, model.predict(X), atol=1e-9)
 
 
-def test_convex_and_concave_together_give_a_line():
-    random = np.random.default_rng(3)
-    X = random.uniform(0, 3, (60, 3))
-    y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * random.normal(size=60)
-    x = X[:, 0]
-    fit = PKSVR([Convex(0), Concave(0)]).fit(x[:, None], y).predict(x[:, None])
-    assert_allclose(fit, np.polyval(np.polyfit(x, fit, 1), x), atol=1e-6)
+def test_convex_and_concave_together_make_a_polynomial_fit_a_line():
+    X, y = wavy(60, 1)
+    model = PKSVR([Convex(0), Concave(0)], kernel="poly", coef0=1).fit(X, y + 2 * X[:, 0])
+    x, fit = LINE[:, 0], model.predict(LINE)
+    slope, level = np.polyfit(x, fit, 1)
+    assert slope > 1
+    assert_allclose(fit, slope * x + level, atol=1e-6)
+
+
+PINNED = [
+    [Convex(0), Concave(0)],
+    [Increasing(0, where={0: (None, 1)}), Decreasing(0, where={0: (0.5, None)})],
+    [Slope(0, 0, 0, where={0: (1, None)})],
+    [Slope(0, 1, 1)],
+    [Bounds(1, 1, where={0: (1, None)})],
+    [Bounds(lower=1), Bounds(upper=1, where={0: (1, None)})],
+]
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize("pinned", PINNED, ids=repr)
+def test_an_rbf_fit_refuses_to_be_straight_on_an_interval(pinned, d):
+    with pytest.raises(ConstraintConflictError, match="flat or straight") as caught:
+        PKSVR([Bounds(lower=-9), *pinned]).fit(*wavy(40, d))
+    assert caught.value.constraints == pinned
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_narrow_band_of_slopes_gives_a_plateau(d):
+    X, y = wavy(60, d)
+    model = PKSVR([Slope(0, -0.01, 0.01, where={0: (1, None)})], C=10).fit(X, y)
+    assert abs(model.predict_derivative(X[X[:, 0] >= 1], 0)).max() <= 0.01 + 1e-6
+    assert model.score(X, y) > 0.3
+
+
+def test_a_fit_may_be_pinned_along_an_edge():
+    X, y = wavy(60, 2)
+    model = PKSVR([Bounds(0, 0, where={0: (-2, -2)})]).fit(X, y * (X[:, 0] + 2))
+    assert abs(model.predict(np.column_stack([0 * LINE - 2, LINE]))).max() < 1e-6
+
+
+def test_a_stall_names_the_constraint_that_left_no_room():
+    narrow = Slope(0, -1e-12, 1e-12, where={0: (1, None)})
+    with pytest.raises(ConstraintConflictError, match="so little room") as caught:
+        PKSVR([Bounds(lower=-9), narrow], C=1000).fit(*wavy(60, 1))
+    assert caught.value.constraints == [narrow]
