@@ -24,12 +24,13 @@ from ipqp.tube.conditions import EITHER, OFFSET
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import times
 from ipqp.tube.rounds import State, relative_error
-from ipqp.tube.table import CAPS, Table
+from ipqp.tube.table import CAPS, COSTS, Table
 
 # Screening leaves this many rows in doubt: the most of a number, a number for each column of F,
 # and a share of all rows.
 DOUBTFUL, DOUBTFUL_PER_COLUMN, DOUBTFUL_SHARE = 200, 6, 0.01
 NEAR = 0.25  # A start that violates more than this share of the rows is not used.
+BREACH = 1e-3  # ... nor one that misses a hard row by this share of the spread: all rows will move.
 OVERSHOOT = 1.5  # A smooth loss needs no rounds if screening reaches `tol` to this power.
 GROWTH = 2  # Of the working set, in a round that leaves rows outside it violated.
 # How far the coefficients can move a value, over the spread of the limits: the most that is solved
@@ -117,7 +118,10 @@ class _Rounds:
         """Take proximal steps on `rows`, until w and beta agree as well as they can."""
         table, F, w, total = self.table, self.F.take(rows), self.w, self.total
         beta, widening, values = self.state.beta, self.state.widening, np.zeros(len(self.F))
-        size = abs(beta[rows]).max() / table.spread
+        sizes = abs(beta[rows]) / table.spread
+        # A few hard rows may outweigh all the rest. They set the scale only after a stall.
+        soft = sizes[np.isfinite(table.lines[COSTS, rows]).all(axis=0)]
+        size = sizes.max() if stalls or not soft.any() else soft.max()
         pull = size / TAMED if size * F.squares.sum() > (TAMED if stalls else TAME) else 0.0
         accuracy = rounds.MARGIN * self.tol * rounds.TIGHTENING ** min(stalls, rounds.MOST_STALLS)
         gram, last = _Working(F, rows, len(beta), pull), np.inf
@@ -169,7 +173,8 @@ def _begin(run: _Rounds, beta: Floats, few: int, whole: bool) -> int:
     tame = whole and float(table.lines[CAPS].max()) * float(F.squares.sum()) <= TAME * table.spread
     if tame or beta.any():
         violated = np.count_nonzero(run.adopt(None, beta, np.nan, 0.0).wants[EITHER] > 0)
-        if tame or violated <= min(few, NEAR * len(table.live)):
+        breached = not whole and run.state.breach > BREACH * table.spread
+        if tame or (violated <= min(few, NEAR * len(table.live)) and not breached):
             return 0
     guess = smoothing.screen(F, table, run.budget, 0 if whole and table.stiffness else few // 2)
     beta = table.adopt(guess.beta)

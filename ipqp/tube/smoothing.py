@@ -86,9 +86,11 @@ class _Primal:
         self._lots = np.random.default_rng(0).random(n, np.float32)
         soft = costs.max(initial=0.0, where=costs < np.inf)
         self._cost = soft or table.spread / (F.squares.mean() or 1.0)
+        # A hard row may have to hold out against many soft ones.
+        self._hard_cost = float(soft * n**0.5 or self._cost)
 
     def respond(self, length: float = 0.0, rate: float = 0.0) -> tuple[float, float]:
-        shape = 1.0 / (self.table.r - 1.0), self.h, float(self._cost), float(self.z[-1]), rate
+        shape = 1.0 / (self.table.r - 1.0), self.h, self._hard_cost, float(self.z[-1]), rate
         *derivatives, self.cornered = _respond(
             self.table.lines, shape, self.along, length, self.response
         )
