@@ -169,7 +169,7 @@ class FactorBorder(Border):
     """The same where the Gram matrix is F F', so that g is an expansion on a few fixed centres.
 
     These are the landmarks of an approximation or, for the linear kernel, the unit vectors.
-    `shapes` has the feature and order of each derivative that is held over a part of `domain`.
+    `shapes` has the feature and order of each derivative that is limited somewhere in `domain`.
     """
 
     def __init__(

@@ -42,9 +42,10 @@ class Knowledge(NamedTuple):
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        """The feature and the order of each derivative that is limited over a region."""
-        regions = (claim.demand for claim in self.claims if isinstance(claim.demand, OverRegion))
-        return [(region.feature, region.order) for region in regions if region.order]
+        """The feature and the order of each derivative that is limited."""
+        demands = (claim.demand for claim in self.claims)
+        limited = (d.functionals if isinstance(d, AtPoints) else d for d in demands)
+        return [(rows.feature, rows.order) for rows in limited if rows.order]
 
     def pose(self, data: Floats, spread: float) -> list[Posed]:
         """The first rows of each claim."""

@@ -317,3 +317,13 @@ def test_a_stall_names_the_constraint_that_left_no_room():
     with pytest.raises(ConstraintConflictError, match="so little room") as caught:
         PKSVR([Bounds(lower=-9), narrow], C=1000).fit(*wavy(60, 1))
     assert caught.value.constraints == [narrow]
+
+
+def test_a_few_landmarks_can_rise_at_every_training_row():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 5))
+    y = np.tanh(X[:, 0]) + np.maximum(X[:, 1], 0) + random.normal(0, 0.3, len(X))
+    settings = {"rank": 20, "random_state": 0}
+    model = PKSVR([Increasing([0, 1], at="train")], **settings).fit(X, y)
+    assert min(model.predict_derivative(X, j).min() for j in (0, 1)) > -1e-6
+    assert model.score(X, y) > SVR(**settings).fit(X, y).score(X, y) - 0.05
