@@ -46,7 +46,10 @@ def families():
         "dense rows": (sp.eye_array(600), rng.normal(size=(30, 600))),
         "long rows": (sp.eye_array(700), scattered(rng, 60, 700, 150)),
         "tall": (sp.eye_array(25), rng.normal(size=(400, 25))),
-        "blocks": (sp.block_diag([np.ones((k, k)) for k in range(1, 40)]), no_rows(780)),
+        "blocks": (
+            sp.block_diag([sp.coo_array(np.ones((k, k))) for k in range(1, 40)]),
+            no_rows(780),
+        ),
     }
 
 
