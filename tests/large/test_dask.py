@@ -81,6 +81,7 @@ def test_a_fit_survives_losing_a_worker(cluster, monkeypatch):
 
     monkeypatch.setattr(distributed.Distributed, "moments", moments)
     model = SVR(rank=20, random_state=0).fit(blocks(X), y)
+    cluster.wait_for_workers(2, timeout=60)  # Closing a cluster during the restart can hang.
     assert lost[0] not in cluster.nthreads()
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-6)
 

@@ -51,7 +51,7 @@ def test_a_threshold_replaces_the_bound():
 
 
 def test_wide_sparse_rows_keep_their_decisions():
-    X = sp.random_array((200, 300), density=0.03, rng=0, format="csr")
+    X = sp.random_array((200, 300), density=0.03, random_state=0, format="csr")
     y, weight = np.arange(200) % 3, np.linspace(0.5, 2, 200)
     cascade = Cascade().fit(X, y, weight)
     assert_array_equal(cascade.predict(2 * X), SVC().fit(X, y, weight).predict(2 * X))

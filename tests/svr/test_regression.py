@@ -145,7 +145,7 @@ def test_many_features_agree_with_scikit_learn(features, cache_size):
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear"])
 def test_wide_sparse_data_gives_the_dense_fit(kernel):
-    wide = sp.random_array((300, 500), density=0.02, format="csr", rng=0)
+    wide = sp.random_array((300, 500), density=0.02, format="csr", random_state=0)
     sparse, dense = (SVR(kernel=kernel).fit(Z, y) for Z in (wide, wide.toarray()))
     assert_same(sparse.predict(wide), dense.predict(wide.toarray()))
     assert sp.issparse(sparse.support_vectors_)
