@@ -31,7 +31,7 @@ def client():
 
 @pytest.fixture
 def cluster(client):
-    with client.as_current(), da.core.config.set(scheduler=client):
+    with client.as_current(), da.core.config.set(scheduler="distributed"):
         yield client
 
 
