@@ -24,7 +24,7 @@ from ipqp.tube.conditions import EITHER, OFFSET
 from ipqp.tube.gram import Gram
 from ipqp.tube.kernels import times
 from ipqp.tube.rounds import State, relative_error
-from ipqp.tube.table import CAPS, COSTS, Table
+from ipqp.tube.table import CAPS, Table
 
 # Screening leaves this many rows in doubt: the most of a number, a number for each column of F,
 # and a share of all rows.
@@ -118,10 +118,7 @@ class _Rounds:
         """Take proximal steps on `rows`, until w and beta agree as well as they can."""
         table, F, w, total = self.table, self.F.take(rows), self.w, self.total
         beta, widening, values = self.state.beta, self.state.widening, np.zeros(len(self.F))
-        sizes = abs(beta[rows]) / table.spread
-        # A few hard rows may outweigh all the rest. They set the scale only after a stall.
-        soft = sizes[np.isfinite(table.lines[COSTS, rows]).all(axis=0)]
-        size = sizes.max() if stalls or not soft.any() else soft.max()
+        size = abs(beta[rows]).max() / table.spread
         pull = size / TAMED if size * F.squares.sum() > (TAMED if stalls else TAME) else 0.0
         accuracy = rounds.MARGIN * self.tol * rounds.TIGHTENING ** min(stalls, rounds.MOST_STALLS)
         gram, last = _Working(F, rows, len(beta), pull), np.inf
