@@ -72,11 +72,15 @@ def _ipqp(qp: QP, absolute: float | None = None) -> Call:
     return partial(ipqp.solve, **qp, **settings)
 
 
+def _upper_triangle(qp: QP) -> sp.csc_matrix:
+    return sp.csc_matrix(sp.triu(sp.coo_array(_hessian(qp))))
+
+
 def _piqp_arguments(qp: QP, sparse: bool) -> dict[str, Any]:
     """The keyword arguments of PIQP's `setup`."""
     equal, rows, box = constraints(qp)
     layout = sp.csc_matrix if sparse else lambda matrix: np.asfortranarray(dense(matrix))
-    P = sp.triu(sp.coo_array(_hessian(qp))) if sparse else _hessian(qp)
+    P = _upper_triangle(qp) if sparse else _hessian(qp)
     arguments = {"P": layout(P), "c": qp["q"], "x_l": box.lower, "x_u": box.upper}
     if len(equal.upper):
         arguments |= {"A": layout(equal.matrix), "b": equal.upper}
@@ -135,7 +139,7 @@ def _one_sided(qp: QP) -> tuple[Any, Floats, Any, int]:
 def _clarabel(qp: QP, absolute: float | None = None) -> Call:
     import clarabel
 
-    P = sp.csc_matrix(sp.triu(sp.coo_array(_hessian(qp))))
+    P = _upper_triangle(qp)
     C, sides, _, equalities = _one_sided(qp)
     cones = [clarabel.ZeroConeT(equalities), clarabel.NonnegativeConeT(len(sides) - equalities)]
     settings = clarabel.DefaultSettings()

@@ -41,21 +41,17 @@ def require_room(knowledge: Knowledge) -> None:
     The fit is analytic, so it would have that value everywhere, and it is flat far from the data.
     Only the tolerance would let it follow the data at all, and rounding would decide how well.
     """
-    if not knowledge.space.smooth or knowledge.space.degree < np.inf:
-        return
     varies = knowledge.domain.width > 0
+    if not knowledge.space.smooth or knowledge.space.degree < np.inf or not varies.any():
+        return
     regions = [c for c in knowledge.claims if c.cost == np.inf and isinstance(c.demand, OverRegion)]
     alone = ((claim, claim) for claim in regions)
     for claims in itertools.chain(alone, itertools.combinations(regions, 2)):
         one, other = (claim.demand for claim in claims)
-        overlap = np.minimum(one.box.upper, other.box.upper) > np.maximum(
-            one.box.lower, other.box.lower
-        )
         if (
             (one.feature, one.order) == (other.feature, other.order)
             and max(one.lower, other.lower) == min(one.upper, other.upper)
-            and varies.any()
-            and overlap[varies].all()
+            and (one.box.intersection(other.box).width[varies] > 0).all()
         ):
             positions = sorted({claim.position for claim in claims})
             raise ConstraintConflictError([knowledge.constraints[k] for k in positions], PINNED)

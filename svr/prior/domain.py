@@ -46,9 +46,7 @@ def find_domain(
 
 def restrict(region: OverRegion, domain: Box, inputs: Inputs) -> OverRegion:
     """The part of a region that lies in the domain."""
-    box = Box(
-        np.maximum(region.box.lower, domain.lower), np.minimum(region.box.upper, domain.upper)
-    )
+    box = region.box.intersection(domain)
     if (box.width < 0).any():
         j = int(box.width.argmin())
         raise ValueError(

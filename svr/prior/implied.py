@@ -22,10 +22,7 @@ def implied(region: OverRegion, hard: Sequence[Demand]) -> AtPoints | None:
     named = [np.empty((0, len(box.lower)))]
     for other in hard:
         if isinstance(other, OverRegion) and not other.order:
-            lower, upper = (
-                np.maximum(box.lower, other.box.lower),
-                np.minimum(box.upper, other.box.upper),
-            )
+            lower, upper = box.intersection(other.box)
             named.append(np.tile((lower + upper) / 2, (2, 1)))
             named[-1][:, j] = lower[j], upper[j]
         elif isinstance(other, AtPoints) and not other.functionals.order:

@@ -28,6 +28,10 @@ class Box(NamedTuple):
     def clip(self, points: Floats) -> Floats:
         return np.clip(points, self.lower, self.upper)
 
+    def intersection(self, other: "Box") -> "Box":
+        """The part that is in both. Where they do not meet, its width is negative."""
+        return Box(np.maximum(self.lower, other.lower), np.minimum(self.upper, other.upper))
+
     def spread(self, count: int) -> Floats:
         """Evenly spread points. `count` is a power of two."""
         return self.lower + qmc.Sobol(len(self.lower), scramble=False).random(count) * self.width

@@ -29,6 +29,12 @@ class Claim(NamedTuple):
     demand: Any
     implied: bool = False  # It follows from another claim, and is left out of the report.
 
+    @property
+    def derivative(self) -> tuple[int, int]:
+        """The feature and the order of the derivative that is limited. Order 0 is the value."""
+        rows = self.demand.functionals if isinstance(self.demand, AtPoints) else self.demand
+        return rows.feature, rows.order
+
 
 class Knowledge(NamedTuple):
     """Checked constraints. Hard symmetries are in `space`, and the other demands in `claims`."""
@@ -43,9 +49,8 @@ class Knowledge(NamedTuple):
     @property
     def shapes(self) -> list[tuple[int, int]]:
         """The feature and the order of each derivative that is limited."""
-        demands = (claim.demand for claim in self.claims)
-        limited = (d.functionals if isinstance(d, AtPoints) else d for d in demands)
-        return [(rows.feature, rows.order) for rows in limited if rows.order]
+        derivatives = (claim.derivative for claim in self.claims)
+        return [(feature, order) for feature, order in derivatives if order]
 
     def pose(self, data: Floats, spread: float) -> list[Posed]:
         """The first rows of each claim."""
@@ -64,11 +69,10 @@ class Knowledge(NamedTuple):
 
     def _rivals(self, region: OverRegion) -> Iterator[AtPoints | OverRegion]:
         """The other hard demands on the same derivative."""
-        for _, cost, other, _ in self.claims:
-            rows = other.functionals if isinstance(other, AtPoints) else other
-            same = (rows.order, rows.feature) == (region.order, region.feature)
-            if same and cost == np.inf and other is not region:
-                yield other
+        for claim in self.claims:
+            same = claim.derivative == (region.feature, region.order)
+            if same and claim.cost == np.inf and claim.demand is not region:
+                yield claim.demand
 
     def _opposed(self, region: OverRegion) -> bool:
         return any(
@@ -88,7 +92,7 @@ class Knowledge(NamedTuple):
                 points = points[region.box.contains(points)]
                 seeds.append(points[:: max(-(-len(points) // MOST_SEEDS), 1)])
             elif other.lower > region.upper or other.upper < region.lower:
-                corner = np.maximum(region.box.lower, other.box.lower)[None]
+                corner = region.box.intersection(other.box).lower[None]
                 seeds.append(corner[region.box.contains(corner) & other.box.contains(corner)])
         return np.unique(np.vstack(seeds), axis=0)
 

@@ -43,6 +43,5 @@ def _meet(one: OverRegion, other: OverRegion) -> bool:
     return bool(
         (one.feature, one.order) == (other.feature, other.order)
         and (one.lower == other.upper or one.upper == other.lower)
-        and (one.box.lower <= other.box.upper).all()
-        and (other.box.lower <= one.box.upper).all()
+        and (one.box.intersection(other.box).width >= 0).all()
     )
